@@ -1,0 +1,5 @@
+"""`python -m sla_planner`."""
+
+from sla_planner.cli import main
+
+main()
