@@ -1,0 +1,38 @@
+"""Requests to serve: when each arrives and how long it is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sla_planner.simulation._hardware import Floats
+from sla_planner.simulation._replica import Request
+
+_LENGTH_SPREAD = 0.5  # the sigma of generated lengths: nine in ten lie between 0.4 and 2 times the mean
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One entry for each request, oldest first, in seconds from the start."""
+
+    arrival_s: Floats
+    input_tokens: NDArray[np.int64]
+    output_tokens: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.arrival_s)
+
+    def requests(self, start_s: float = 0.0, end_s: float = np.inf) -> list[Request]:
+        first, last = self.arrival_s.searchsorted((start_s, end_s))
+        times, prompts = self.arrival_s[first:last].tolist(), self.input_tokens[first:last].tolist()
+        return list(map(Request, times, prompts, self.output_tokens[first:last].tolist(), prompts, times))
+
+
+def generate_trace(rng: np.random.Generator, arrival_s: Floats, input_tokens: float, output_tokens: float) -> Trace:
+    """Requests at these times, with lognormal lengths of these means."""
+
+    def lengths(mean: float) -> NDArray[np.int64]:
+        factors = rng.lognormal(-(_LENGTH_SPREAD**2) / 2, _LENGTH_SPREAD, len(arrival_s))
+        return np.rint(mean * factors).clip(min=1).astype(np.int64)
+
+    return Trace(arrival_s, lengths(input_tokens), lengths(output_tokens))
