@@ -1,10 +1,24 @@
 """What users write: the SLAPolicy schema, the same in a file and in the cluster."""
 
-from sla_planner.policy._schema import Component, Mode, Objective, Policy, Role, ScaleTargetRef, Schedule, Signal
+from sla_planner.policy._load import load_policies, parse_policy
+from sla_planner.policy._schema import (
+    PAUSE_ANNOTATION,
+    Component,
+    Frontend,
+    Mode,
+    Objective,
+    Policy,
+    Role,
+    ScaleTargetRef,
+    Schedule,
+    Signal,
+)
 from sla_planner.policy._units import format_duration, parse_duration, parse_share
 
 __all__ = [
+    "PAUSE_ANNOTATION",
     "Component",
+    "Frontend",
     "Mode",
     "Objective",
     "Policy",
@@ -13,6 +27,8 @@ __all__ = [
     "Schedule",
     "Signal",
     "format_duration",
+    "load_policies",
     "parse_duration",
+    "parse_policy",
     "parse_share",
 ]

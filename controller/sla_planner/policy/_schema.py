@@ -1,13 +1,15 @@
 """The SLAPolicy schema. The CRD and the policy reference are generated from it."""
 
-from datetime import time
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from sla_planner.policy._units import Seconds, Share
+from sla_planner.policy._names import ApiVersion, Kind, Namespace, ObjectName, PlainName, Selector, TimeZone
+from sla_planner.policy._units import Gpus, LatencySeconds, Replicas, Seconds, Share, TimeOfDay, Weight, quote
+
+PAUSE_ANNOTATION = "sla-planner.dev/paused"
 
 
 class Role(StrEnum):
@@ -38,89 +40,140 @@ class Signal(StrEnum):
     KV_USAGE = "kvUsage"
 
 
+_ENGINE_SIGNALS = (Signal.RUNNING, Signal.WAITING, Signal.KV_USAGE)
+_TRAFFIC_SIGNALS = tuple(signal for signal in Signal if signal not in _ENGINE_SIGNALS)
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8192)]
+
+
+class FieldError(ValueError):
+    """A check across fields that blames one of them, by its path below the section that made the check."""
+
+    def __init__(self, *path: str | int, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def _keys(signals: tuple[Signal, ...]) -> dict[str, Any]:
+    return {"propertyNames": {"enum": [signal.value for signal in signals]}}
+
+
+def _check_signals(queries: dict[Signal, str], allowed: tuple[Signal, ...], other_home: str) -> None:
+    for signal in queries:
+        if signal not in allowed:
+            raise FieldError("queries", signal, message=f"this signal belongs under {other_home}")
+
+
 class _Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, serialize_by_alias=True, extra="forbid", frozen=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, given: object) -> object:
+        """A field with no value is unset, as it is to Kubernetes."""
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in given.items() if value is not None or key not in known}
 
 
 class Objective(_Section):
-    ttft_s: Seconds = Field(alias="ttft", gt=0)
-    """The longest acceptable time to first token."""
-    itl_s: Seconds = Field(alias="itl", gt=0)
+    ttft_s: LatencySeconds = Field(alias="ttft")
+    """The longest acceptable time to first token, such as `500ms` or `2s`."""
+    itl_s: LatencySeconds = Field(alias="itl")
     """The longest acceptable inter-token latency, as each request's mean."""
-    attainment: Share = 0.95
-    """The share of requests that must meet both."""
+    attainment: Share = Field("95%", validate_default=True)
+    """The share of requests that must meet both, as `95%` or `0.95`."""
 
 
 class ScaleTargetRef(_Section):
-    api_version: str | None = None
+    api_version: ApiVersion | None = None
     """Needed only for a kind that the planner does not know."""
-    kind: str = "Deployment"
+    kind: Kind = "Deployment"
     """Deployment, StatefulSet, LeaderWorkerSet, DynamoGraphDeployment, or any kind with a scale subresource."""
-    name: str
+    name: ObjectName
     """The workload's name, in the policy's namespace."""
-    component: str | None = None
+    component: PlainName | None = None
     """For a DynamoGraphDeployment, the service to scale."""
+
+    @model_validator(mode="after")
+    def _check_component(self) -> Self:
+        if self.kind == "DynamoGraphDeployment" and self.component is None:
+            raise FieldError("component", message="a DynamoGraphDeployment needs the name of the service to scale")
+        if self.kind != "DynamoGraphDeployment" and self.component is not None:
+            raise FieldError("component", message="only a DynamoGraphDeployment has components; remove it")
+        return self
 
 
 class Component(_Section):
     scale_target_ref: ScaleTargetRef
     """The workload to scale."""
-    min_replicas: int = Field(1, ge=1)
-    """The fewest replicas while the model is awake."""
-    max_replicas: int = Field(ge=1, le=1000)
+    min_replicas: Replicas = 1
+    """The fewest replicas while the model is awake. For none when idle, use `scaleToZero`."""
+    max_replicas: Replicas
     """The most replicas."""
-    selector: dict[str, str] | None = None
+    selector: Selector | None = None
     """Prometheus labels that match this component's series. By default, series are matched by the target's pods."""
-    gpus_per_replica: int | None = Field(None, ge=1)
-    """By default, read from the pod template."""
+    gpus_per_replica: Gpus | None = None
+    """The GPUs that one replica holds. By default, read from the pod template."""
     startup_s: Seconds | None = Field(None, alias="startupTime")
     """How long a new replica takes to serve. By default, measured on the pods."""
-    queries: dict[Signal, str] = {}
+    queries: dict[Signal, _Text] = Field(default_factory=dict, json_schema_extra=_keys(_ENGINE_SIGNALS))
     """PromQL that replaces `running`, `waiting` or `kvUsage`."""
 
+    @field_validator("min_replicas", mode="before")
+    @classmethod
+    def _point_to_scale_to_zero(cls, value: object) -> object:
+        if value in (0, "0") and value is not False:
+            raise ValueError("the least is 1; to go to zero when idle, set spec.scaleToZero: {after: 15m}")
+        return value
+
     @model_validator(mode="after")
-    def _check_bounds(self) -> Self:
+    def _check(self) -> Self:
         if self.min_replicas > self.max_replicas:
-            raise ValueError(f"minReplicas ({self.min_replicas}) is above maxReplicas ({self.max_replicas})")
+            message = f"{self.min_replicas} is above maxReplicas ({self.max_replicas}); lower it, or raise maxReplicas"
+            raise FieldError("minReplicas", message=message)
+        _check_signals(self.queries, _ENGINE_SIGNALS, "spec.queries")
         return self
 
 
 class Frontend(_Section):
-    selector: dict[str, str] | None = None
+    selector: Selector | None = None
     """Prometheus labels that match the frontend's or gateway's series. By default, found by the served model."""
 
 
 class Fallback(_Section):
-    replicas: dict[Role, int] = {}
+    replicas: dict[Role, Replicas] = Field(default_factory=dict)
     """What each component rises to when there has been no data for `after`. By default, replicas are held."""
-    after_s: Seconds = Field(300.0, alias="after")
+    after_s: Seconds = Field("5m", alias="after", validate_default=True)
     """How long to hold before rising."""
 
 
 class GpuBudget(_Section):
-    max: int | None = Field(None, ge=1)
+    max: Gpus | None = None
     """The most GPUs that this policy's components may hold together."""
-    pool: str | None = None
+    pool: PlainName | None = None
     """A budget shared with other policies, as named by the planner's `--gpu-pool`."""
-    priority: float = Field(1.0, gt=0)
+    priority: Weight = 1.0
     """In a pool, how much one of this policy's missed requests counts against another policy's."""
 
 
 class Schedule(_Section):
-    days: tuple[Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], ...] = ()
+    days: tuple[Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], ...] = Field((), max_length=7)
     """The days on which the window starts. By default, every day."""
-    start: time
-    """When the replicas must be serving, such as "08:30". They are started one start-up time earlier."""
-    end: time
+    start: TimeOfDay
+    """When the replicas must be serving, such as `"08:30"`. They are started one start-up time earlier."""
+    end: TimeOfDay
     """When the window ends; at or before `start` means the next day."""
-    time_zone: str = "UTC"
-    """An IANA name, such as Europe/Berlin."""
-    min_replicas: dict[Role, int]
+    time_zone: TimeZone = "UTC"
+    """An IANA name, such as `Europe/Berlin`."""
+    min_replicas: dict[Role, Replicas] = Field(min_length=1)
     """The minimum for each component during the window."""
 
 
 class ScaleToZero(_Section):
-    after_s: Seconds = Field(900.0, alias="after")
+    after_s: Seconds = Field("15m", alias="after", validate_default=True)
     """How long nothing must arrive before every component goes to zero."""
 
 
@@ -132,38 +185,74 @@ class Spec(_Section):
     mode: Mode = Mode.SCALE
     """`Scale` writes replica counts. `DryRun` only reports. `Publish` leaves the writing to KEDA or an HPA."""
     engine: Literal["dynamo", "vllm", "sglang", "trtllm"] | None = None
-    """By default, detected from the metric names."""
-    frontend: Frontend = Frontend()
+    """Whose metrics to read. By default, detected from the metric names."""
+    frontend: Frontend = Field(default_factory=Frontend)
     """Where latency is measured as users feel it."""
-    queries: dict[Signal, str] = {}
+    queries: dict[Signal, _Text] = Field(default_factory=dict, json_schema_extra=_keys(_TRAFFIC_SIGNALS))
     """PromQL that replaces a traffic signal."""
-    fallback: Fallback = Fallback()
+    fallback: Fallback = Field(default_factory=Fallback)
     """What to do without data."""
-    gpu_budget: GpuBudget = GpuBudget()
+    gpu_budget: GpuBudget = Field(default_factory=GpuBudget)
     """Limits on GPUs."""
-    schedules: tuple[Schedule, ...] = ()
+    schedules: tuple[Schedule, ...] = Field((), max_length=64)
     """Minimums for known peaks."""
     scale_down_delay_s: Seconds | None = Field(None, alias="scaleDownDelay")
     """How long a replica must be unwanted before it goes. By default, this follows the start-up time."""
     scale_to_zero: ScaleToZero | None = None
-    """Sleep when idle. Needs a frontend that counts arrivals while no worker runs."""
-    profile: str | None = None
+    """Sleep when idle; `{}` turns it on. Needs a frontend that counts arrivals while no worker runs."""
+    profile: _Text | None = None
     """A folder with a Dynamo profile, used as a first guess until the model has learned."""
 
     @model_validator(mode="after")
-    def _check_roles(self) -> Self:
-        if set(self.components) not in ({Role.PREFILL, Role.DECODE}, {Role.AGGREGATED}):
-            raise ValueError("components must be prefill and decode, or aggregated alone")
+    def _check(self) -> Self:
+        self._check_components()
+        _check_signals(self.queries, _TRAFFIC_SIGNALS, "a component's queries")
+        self._check_minimums({}, "gpuBudget", "max")
+        self._check_minimums(self.fallback.replicas, "fallback", "replicas")
+        for index, schedule in enumerate(self.schedules):
+            self._check_minimums(schedule.min_replicas, "schedules", index, "minReplicas")
         return self
+
+    def _check_components(self) -> None:
+        if set(self.components) not in ({Role.PREFILL, Role.DECODE}, {Role.AGGREGATED}):
+            found = " and ".join(self.components) or "none"
+            raise FieldError("components", message=f"give prefill and decode, or aggregated alone; found {found}")
+        refs = [part.scale_target_ref for part in self.components.values()]
+        if len({(ref.kind, ref.name, (ref.component or "").lower()) for ref in refs}) < len(refs):
+            message = "prefill has the same target; where one workload does both, make it the aggregated component"
+            raise FieldError("components", Role.DECODE, "scaleTargetRef", message=message)
+
+    def _check_minimums(self, raised: dict[Role, int], *path: str | int) -> None:
+        """The minimums, with those `raised` at `path`, must fit the maximums and the GPU budget."""
+        for role, count in raised.items():
+            if role not in self.components:
+                raise FieldError(*path, role, message=f"this policy has only {' and '.join(self.components)}")
+            if count > (most := self.components[role].max_replicas):
+                raise FieldError(*path, role, message=f"{count} is above the component's maxReplicas ({most})")
+        gpus = sum(
+            max(part.min_replicas, raised.get(role, 0)) * (part.gpus_per_replica or 1)
+            for role, part in self.components.items()
+        )
+        if self.gpu_budget.max is not None and gpus > self.gpu_budget.max:
+            message = f"the minimums need at least {gpus} GPUs, above gpuBudget.max ({self.gpu_budget.max})"
+            raise FieldError(*path, message=message)
 
 
 class Metadata(_Section):
-    model_config = ConfigDict(extra="ignore")
+    name: ObjectName
+    """The policy's name, which its gauges carry as the `policy` label."""
+    namespace: Namespace = "default"
+    """The namespace of the workloads."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Kubernetes labels."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """`sla-planner.dev/paused: "true"` holds every count."""
 
-    name: str
-    namespace: str = "default"
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    @model_validator(mode="after")
+    def _check_pause(self) -> Self:
+        if (value := self.annotations.get(PAUSE_ANNOTATION, "false")).strip().lower() not in ("true", "false"):
+            raise FieldError("annotations", PAUSE_ANNOTATION, message=f'write "true" or "false", not {quote(value)}')
+        return self
 
 
 class Policy(_Section):
@@ -180,4 +269,8 @@ class Policy(_Section):
 
     @property
     def paused(self) -> bool:
-        return self.metadata.annotations.get("sla-planner.dev/paused", "").strip().lower() == "true"
+        return self.metadata.annotations.get(PAUSE_ANNOTATION, "").strip().lower() == "true"
+
+    def to_resource(self) -> dict[str, Any]:
+        """The policy as JSON values, which `parse_policy` reads back."""
+        return self.model_dump(mode="json", exclude_none=True)
