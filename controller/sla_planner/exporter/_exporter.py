@@ -1,0 +1,156 @@
+"""Holds the latest values, and renders them for a scrape."""
+
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import TypeAlias
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from sla_planner.exporter import _table as table
+from sla_planner.planning import Decision, Reason
+from sla_planner.policy import Policy, Role
+
+_CYCLE_EDGES_S = ("0.05", "0.1", "0.25", "0.5", "1.0", "2.5", "5.0", "10.0", "15.0", "30.0", "60.0", "+Inf")
+_WRITE_RESULTS = {None: "succeeded", Reason.WRITE_CONFLICT: "conflict"}
+_OTHER_WRITE_RESULT = "failed"
+# One reading stands for at most this many intervals, so that it does not fill the gap left by a stall.
+_MAX_INTERVALS_COUNTED = 3
+
+_Series: TypeAlias = dict[tuple[table.Metric, tuple[str, ...]], float]
+
+
+@dataclass
+class _PolicySeries:
+    gauges: _Series = field(default_factory=dict)
+    counters: _Series = field(default_factory=dict)
+    decided_at_s: float | None = None
+
+
+class Exporter(Collector):
+    """The planner's metrics. It is safe to call from any thread.
+
+    Only the leader exports the policies' series, so that a sum over them counts each policy once.
+    """
+
+    def __init__(self, interval_s: float, lease: str = "") -> None:
+        self._interval_s = interval_s
+        self._lease = lease
+        self._lock = threading.Lock()
+        self._policies: dict[str, _PolicySeries] = {}
+        self._process: _Series = {
+            (table.BUILD_INFO, (version("sla-planner"),)): 1,
+            (table.LEADER, (lease,)): 1,
+            (table.INTERVAL, ()): interval_s,
+            (table.ERRORS, (Reason.INTERNAL_ERROR.value,)): 0,
+        }
+        self._cycles_within = dict.fromkeys(_CYCLE_EDGES_S, 0)
+        self._cycles_total_s = 0.0
+        self._registry = prometheus_client.CollectorRegistry()
+        self._registry.register(self)
+        prometheus_client.ProcessCollector(registry=self._registry)
+
+    def publish(self, policy: Policy, decision: Decision) -> None:
+        gauges = {
+            (metric, labels): float(value)
+            for metric, read in table.DECISION_GAUGES.items()
+            for labels, value in read(policy, decision)
+            if value is not None and math.isfinite(value)
+        }
+        with self._lock:
+            series = self._policies.setdefault(policy.key, _PolicySeries())
+            series.gauges = gauges
+            self._count_requests(series, decision)
+            # A counter that first appears at 1 shows no increase, so the first failure would raise no alert.
+            for role in policy.spec.components:
+                for result in (*_WRITE_RESULTS.values(), _OTHER_WRITE_RESULT):
+                    _add(series.counters, table.WRITES, (role.value, result), 0)
+
+    def publish_failure(self, key: str, reason: Reason) -> None:
+        """Show that no decision could be made, in place of the last one's values."""
+        gauges: _Series = {(table.FALLBACK_ACTIVE, ()): 1, (table.FALLBACK_REASON, (reason.value,)): 1}
+        with self._lock:
+            self._policies.setdefault(key, _PolicySeries()).gauges = gauges
+
+    def publish_pool(self, name: str, size_gpus: int, used_gpus: int) -> None:
+        with self._lock:
+            self._process[table.POOL_SIZE, (name,)] = size_gpus
+            self._process[table.POOL_USED, (name,)] = used_gpus
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._policies.pop(key, None)
+
+    def count_write(self, policy: Policy, role: Role, failure: Reason | None = None) -> None:
+        result = _WRITE_RESULTS.get(failure, _OTHER_WRITE_RESULT)
+        with self._lock:
+            series = self._policies.setdefault(policy.key, _PolicySeries())
+            _add(series.counters, table.WRITES, (role.value, result), 1)
+
+    def count_error(self, reason: Reason) -> None:
+        with self._lock:
+            _add(self._process, table.ERRORS, (reason.value,), 1)
+
+    def finish_cycle(self, duration_s: float, now_s: float) -> None:
+        with self._lock:
+            self._process[table.LAST_CYCLE, ()] = now_s
+            self._cycles_total_s += duration_s
+            for edge_s in _CYCLE_EDGES_S:
+                self._cycles_within[edge_s] += duration_s <= float(edge_s)
+
+    def set_leader(self, leading: bool) -> None:
+        with self._lock:
+            self._process[table.LEADER, (self._lease,)] = leading
+
+    def render(self, accept_header: str = "") -> tuple[bytes, str]:
+        """The body of a scrape and its content type."""
+        encode, content_type = choose_encoder(accept_header)
+        return encode(self._registry), content_type
+
+    def collect(self) -> Iterator[prometheus_client.Metric]:
+        with self._lock:
+            process = dict(self._process)
+            leading = process[table.LEADER, (self._lease,)]
+            policies = {key: series.gauges | series.counters for key, series in self._policies.items() if leading}
+            buckets = list(self._cycles_within.items())
+            total_s = self._cycles_total_s
+        yield HistogramMetricFamily(table.CYCLE_DURATION.name, table.CYCLE_DURATION.help, buckets, total_s)
+        yield from _families(table.PROCESS_METRICS, (), {(): process})
+        by_labels = {tuple(key.split("/", 1)): series for key, series in policies.items()}
+        yield from _families(table.POLICY_METRICS, table.POLICY_LABELS, by_labels)
+
+    def _count_requests(self, series: _PolicySeries, decision: Decision) -> None:
+        """Integrate the rates into counters, so that a burn rate over any window weighs each request alike."""
+        previous_s, series.decided_at_s = series.decided_at_s, decision.time_s
+        if decision.arrivals_per_s is None or decision.miss_share is None:
+            return
+        elapsed_s = 0.0 if previous_s is None else decision.time_s - previous_s
+        requests = decision.arrivals_per_s * min(max(elapsed_s, 0.0), _MAX_INTERVALS_COUNTED * self._interval_s)
+        if math.isfinite(missed := requests * decision.miss_share):
+            _add(series.counters, table.REQUESTS, (), requests)
+            _add(series.counters, table.MISSED_REQUESTS, (), missed)
+
+
+def _add(series: _Series, metric: table.Metric, labels: tuple[str, ...], amount: float) -> None:
+    series[metric, labels] = series.get((metric, labels), 0) + amount
+
+
+def _families(
+    metrics: tuple[table.Metric, ...], common_labels: tuple[str, ...], owners: dict[tuple[str, ...], _Series]
+) -> Iterator[prometheus_client.Metric]:
+    """One family for each metric that has a series. `owners` is keyed by the values of `common_labels`."""
+    families = {
+        metric: (CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily)(
+            metric.name, metric.help, labels=common_labels + metric.labels
+        )
+        for metric in metrics
+    }
+    for owner, series in owners.items():
+        for (metric, labels), value in series.items():
+            families[metric].add_metric(owner + labels, value)
+    return (family for family in families.values() if family.samples)

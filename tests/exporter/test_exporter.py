@@ -1,0 +1,161 @@
+import math
+from dataclasses import replace
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from sla_planner.exporter import Exporter
+from sla_planner.exporter._table import POLICY_METRICS, PROCESS_METRICS
+from sla_planner.planning import Adjustment, Cause, ComponentDecision, Decision, LatencyEstimate, Reason
+from sla_planner.policy import Role, parse_policy
+from tests.stack import run
+
+
+def policy(name="llama", **spec):
+    components = {role: {"scaleTargetRef": {"name": role}, "maxReplicas": 6} for role in ("prefill", "decode")}
+    return parse_policy(
+        {
+            "apiVersion": "sla-planner.dev/v1alpha1",
+            "kind": "SLAPolicy",
+            "metadata": {"name": name, "namespace": "serving"},
+            "spec": {"objective": {"ttft": "500ms", "itl": "50ms"}, "components": components, **spec},
+        }
+    )
+
+
+PREFILL = ComponentDecision(
+    current=4,
+    ready=3,
+    adjustments=(
+        Adjustment(Reason.SIZED, 4, 9),
+        Adjustment(Reason.AT_MAXIMUM, 9, 6),
+        Adjustment(Reason.GPU_BUDGET, 6, 5),
+    ),
+    latencies={"ttft": LatencyEstimate(0.3, 0.25, 1.2, 0.04)},
+    gpus_per_replica=2,
+    startup_s=120,
+    demand_tokens_per_s=50_000,
+    forecast_tokens_per_s=71_000,
+)
+UNREADABLE = ComponentDecision(current=None, ready=None, adjustments=(), latencies={"itl": LatencyEstimate()})
+DECISION = Decision(
+    time_s=1000,
+    components={Role.PREFILL: PREFILL, Role.DECODE: UNREADABLE},
+    fallback=Cause(Reason.TARGET_NOT_FOUND),
+    notes=(Cause(Reason.UNSCHEDULABLE, "prefill"), Cause(Reason.UNSCHEDULABLE, "decode")),
+    arrivals_per_s=20,
+    miss_share=0.1,
+    attainment=0.97,
+    error_budget_left=0.4,
+    miss_price=30,
+)
+
+
+@pytest.fixture
+def exporter():
+    exporter = Exporter(interval_s=15, lease="system/planner")
+    exporter.publish(policy(), DECISION)
+    return exporter
+
+
+def series(exporter, suffix, *labels):
+    """A metric's values, keyed by the given labels' values."""
+    families = text_string_to_metric_families(exporter.render()[0].decode())
+    samples = [sample for family in families for sample in family.samples if sample.name == f"sla_planner_{suffix}"]
+    values = {"/".join(sample.labels[label] for label in labels): sample.value for sample in samples}
+    assert len(values) == len(samples)
+    return values
+
+
+def test_the_documented_gauges_carry_the_decision(exporter):
+    assert series(exporter, "fallback_active", "policy_namespace", "policy") == {"serving/llama": 1}
+    assert series(exporter, "fallback_reason", "reason") == {"TargetNotFound": 1}
+    assert series(exporter, "correction_factor", "component", "latency") == {"prefill/ttft": 1.2, "decode/itl": 1}
+    assert series(exporter, "desired_replicas", "component") == {"prefill": 5}
+    assert series(exporter, "ready_replicas", "component") == {"prefill": 3}
+    assert series(exporter, "proposed_replicas", "component") == {"prefill": 9}
+    assert series(exporter, "gpus", "component") == {"prefill": 8}
+    assert series(exporter, "limited_by", "component", "reason") == {"prefill/AtMaximum": 1, "prefill/GpuBudget": 1}
+    assert series(exporter, "note", "reason") == {"Unschedulable": 1}
+
+
+@pytest.mark.parametrize("unknown", [None, math.nan, math.inf])
+def test_an_unknown_value_is_an_absent_series(exporter, unknown):
+    exporter.publish(policy(), replace(DECISION, time_s=1015, attainment=unknown, miss_share=unknown))
+    assert series(exporter, "attainment_ratio") == {}
+    assert series(exporter, "requests_total") == {"": 0}
+
+
+def test_a_reason_goes_when_the_fallback_clears(exporter):
+    exporter.publish(policy(), replace(DECISION, fallback=None))
+    assert series(exporter, "fallback_active") == {"": 0}
+    assert series(exporter, "fallback_reason") == {}
+
+
+def test_a_forgotten_policy_leaves_no_series_and_takes_no_other(exporter):
+    exporter.publish(policy("qwen"), DECISION)
+    exporter.count_write(policy(), Role.PREFILL)
+    exporter.forget("serving/llama")
+    assert b"llama" not in exporter.render()[0]
+    assert series(exporter, "fallback_active", "policy") == {"qwen": 1}
+
+
+def test_a_failure_to_decide_replaces_the_stale_decision(exporter):
+    exporter.publish_failure("serving/llama", Reason.INVALID_POLICY)
+    assert series(exporter, "fallback_reason", "policy", "reason") == {"llama/InvalidPolicy": 1}
+    assert series(exporter, "desired_replicas") == {}
+
+
+def test_a_standby_exports_only_its_own_health(exporter):
+    exporter.set_leader(False)
+    assert b"llama" not in exporter.render()[0]
+    assert series(exporter, "leader", "lease") == {"system/planner": 0}
+    exporter.set_leader(True)
+    assert series(exporter, "desired_replicas", "component") == {"prefill": 5}
+
+
+def test_requests_are_counted_over_time_but_not_across_a_stall_or_a_clock_set_back(exporter):
+    for time_s in (1015, 5000, 4000):
+        exporter.publish(policy(), replace(DECISION, time_s=time_s))
+    assert series(exporter, "requests_total") == {"": 20 * (15 + 45)}
+    assert series(exporter, "missed_requests_total") == {"": pytest.approx(120)}
+
+
+def test_write_counters_start_at_zero_so_that_the_first_failure_is_an_increase(exporter):
+    assert series(exporter, "writes_total", "component", "result")["decode/failed"] == 0
+    for failure in (None, Reason.WRITE_CONFLICT, Reason.PERMISSION_DENIED, Reason.WRITE_FAILED):
+        exporter.count_write(policy(), Role.DECODE, failure)
+    exporter.publish(policy(), DECISION)
+    counts = {key: count for key, count in series(exporter, "writes_total", "component", "result").items() if count}
+    assert counts == {"decode/succeeded": 1, "decode/conflict": 1, "decode/failed": 2}
+
+
+def test_cycles_are_timed(exporter):
+    assert series(exporter, "last_cycle_timestamp_seconds") == {}
+    exporter.finish_cycle(0.2, now_s=1000)
+    exporter.finish_cycle(100, now_s=1100)
+    buckets = series(exporter, "cycle_duration_seconds_bucket", "le")
+    assert (buckets["0.1"], buckets["0.25"], buckets["60.0"], buckets["+Inf"]) == (0, 1, 1, 2)
+    assert series(exporter, "cycle_duration_seconds_sum") == {"": 100.2}
+    assert series(exporter, "last_cycle_timestamp_seconds") == {"": 1100}
+
+
+def test_a_name_stays_text(exporter):
+    name = 'a"b\\c\nd/e'
+    exporter.publish_failure(f"serving/{name}", Reason.INVALID_POLICY)
+    assert name in series(exporter, "fallback_active", "policy")
+
+
+def test_openmetrics_is_served_on_request(exporter):
+    body, content_type = exporter.render("application/openmetrics-text;version=1.0.0")
+    assert content_type.startswith("application/openmetrics-text")
+    assert body.endswith(b"# EOF\n")
+
+
+def test_every_metric_in_the_table_is_exported_and_passes_promtool(exporter):
+    exporter.publish(policy(gpuBudget={"max": 16}), DECISION)
+    exporter.finish_cycle(0.2, now_s=1000)
+    exporter.publish_pool("h100", size_gpus=64, used_gpus=8)
+    text = exporter.render()[0].decode()
+    assert [metric.name for metric in POLICY_METRICS + PROCESS_METRICS if f"\n{metric.name}" not in text] == []
+    run("promtool", "check", "metrics", stdin=text)
