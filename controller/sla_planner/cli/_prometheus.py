@@ -1,0 +1,84 @@
+"""The options of every command that reads Prometheus."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+class _Pair(click.ParamType[tuple[str, str]]):
+    """A name and a value. An environment variable holds one on each line. Errors never quote it: it may be secret."""
+
+    def __init__(self, separators: str, example: str) -> None:
+        self.name = example
+        self._separators = separators
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [line for line in rv.splitlines() if line.strip()]
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, str]:
+        at = next((at for at, char in enumerate(value) if char in self._separators), 0)
+        if not value[:at].strip():
+            self.fail(f"write it as {self.name}", param, ctx)
+        return value[:at].strip(), value[at + 1 :].strip()
+
+
+def _option(name: str, text: str, **settings: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    variable = f"SLA_PLANNER_PROMETHEUS_{name.upper().replace('-', '_')}"
+    return click.option(f"--prometheus-{name}", envvar=variable, help=text, **settings)
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_OPTIONS = (
+    _option("url", "Prometheus's address, with any path prefix.", required=True, metavar="URL"),
+    _option("token-file", "A bearer token, read again for each query.", type=_FILE),
+    _option("username", "The user for basic authentication.", metavar="NAME"),
+    _option("password-file", "That user's password, read again for each query.", type=_FILE),
+    _option("ca-file", "The CA that signed Prometheus's certificate.", type=_FILE),
+    _option("cert-file", "A client certificate.", type=_FILE),
+    _option("key-file", "The client certificate's key.", type=_FILE),
+    _option("insecure", "Do not verify Prometheus's certificate.", is_flag=True),
+    _option(
+        "header", "A header to send, such as a tenant's. Repeatable.", type=_Pair(":=", "NAME:VALUE"), multiple=True
+    ),
+    _option("param", "A query parameter to send. Repeatable.", type=_Pair("=", "NAME=VALUE"), multiple=True),
+    _option("timeout", "How long a cycle waits for Prometheus.", default="10s", metavar="DURATION"),
+    _option("delay", "Read this far in the past, for a store that lags.", default="0s", metavar="DURATION"),
+)
+
+
+def prometheus_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the `--prometheus-*` options, and pass them to `command` as one `prometheus: Connection`."""
+
+    @functools.wraps(command)
+    def with_connection(*args: Any, **options: Any) -> Any:
+        from sla_planner.telemetry import Connection
+
+        names = [name for name in options if name.startswith("prometheus_")]
+        given = {name.removeprefix("prometheus_"): options.pop(name) for name in names}
+        connection = Connection(
+            headers=dict(given.pop("header")),
+            params=given.pop("param"),
+            timeout_s=_seconds(given.pop("timeout"), "--prometheus-timeout", least_s=0.1),
+            delay_s=_seconds(given.pop("delay"), "--prometheus-delay", least_s=0),
+            **given,
+        )
+        return command(*args, prometheus=connection, **options)
+
+    for option in reversed(_OPTIONS):
+        with_connection = option(with_connection)
+    return with_connection
+
+
+def _seconds(text: str, option: str, least_s: float) -> float:
+    from sla_planner.policy import format_duration, parse_duration
+
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=option) from None
+    if not least_s <= seconds <= 3600:
+        raise click.BadParameter(f"it must be between {format_duration(least_s)} and 1h", param_hint=option)
+    return seconds

@@ -1,0 +1,228 @@
+"""Queries to Prometheus, each with a deadline and a size limit, and each failure told as a reason with its cause."""
+
+import json
+import math
+import ssl
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TypeVar
+
+import requests
+import urllib3
+from prometheus_api_client import PrometheusConnect
+from requests.adapters import HTTPAdapter
+
+from sla_planner.errors import InputError, PlannerError
+from sla_planner.planning import Missing, Reason
+from sla_planner.telemetry._connection import Connection
+
+_MAX_REPLY_BYTES = 32 << 20  # five times the largest reply at 500 policies, and about 200 MB once parsed
+_MAX_URL_QUERY_CHARS = 3_500  # percent-encoded, a longer query would pass the 8 kB at which proxies refuse a URL
+_POOLED_CONNECTIONS = 32  # more than the queries that run at once, so that no connection is thrown away
+_QUOTED_CHARS = 300
+
+_T = TypeVar("_T")
+
+
+class PrometheusError(PlannerError):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(f"{detail}. {reason.advice}")
+        self.cause = Missing(reason, detail)
+
+
+class Row(NamedTuple):
+    labels: dict[str, str]
+    values: dict[float, float]  # by time
+
+
+class Reply(NamedTuple):
+    rows: list[Row]
+    gaps: tuple[str, ...]  # the server's warnings that the result is incomplete
+
+
+@dataclass(frozen=True)
+class Deadline:
+    allowed_s: float
+    at_s: float  # on the monotonic clock
+
+    @classmethod
+    def after(cls, allowed_s: float) -> "Deadline":
+        return cls(allowed_s, time.monotonic() + allowed_s)
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self.at_s - time.monotonic())
+
+    def passed(self, connection: Connection) -> PrometheusError:
+        return PrometheusError(
+            Reason.PROMETHEUS_UNREACHABLE, f"Prometheus at {connection} did not answer within {self.allowed_s:.3g} s"
+        )
+
+
+class Client:
+    """Safe to share between threads. Every method raises `PrometheusError` and nothing else."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._adapter = HTTPAdapter(pool_maxsize=_POOLED_CONNECTIONS, max_retries=0)
+        if connection.insecure:  # the user chose it, and a warning for each query would bury the log
+            warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
+
+    def query(self, promql: str, when: float | range, deadline: Deadline) -> Reply:
+        """Evaluate at one time, or at each time in a range."""
+
+        def ask(api: PrometheusConnect, params: dict[str, Any]) -> list[Row]:
+            params["timeout"] = params.get("timeout", f"{math.ceil(deadline.left_s)}s")
+            if not isinstance(when, range):
+                return _instant_rows(api.custom_query(promql, {**params, "time": f"{when:.3f}"}), when)
+            start, end = (datetime.fromtimestamp(time_s, UTC) for time_s in (when[0], when[-1]))
+            result = api.custom_query_range(promql, start, end, f"{when.step}s", params)
+            return [Row(dict(row["metric"]), {t: float(value) for t, value in row["values"]}) for row in result]
+
+        return Reply(*self._call(ask, deadline))
+
+    def metric_names(self, start_s: float, end_s: float, deadline: Deadline) -> frozenset[str]:
+        def ask(api: PrometheusConnect, params: dict[str, Any]) -> frozenset[str]:
+            span = {"start": math.floor(start_s), "end": math.ceil(end_s)}
+            return frozenset(map(str, api.get_label_values("__name__", {**params, **span})))
+
+        return self._call(ask, deadline)[0]
+
+    def _call(
+        self, ask: Callable[[PrometheusConnect, dict[str, Any]], _T], deadline: Deadline
+    ) -> tuple[_T, tuple[str, ...]]:
+        connection = self.connection
+        exchange = _Exchange(connection, self._adapter, deadline)
+        api = PrometheusConnect(
+            connection.base_url, dict(connection.headers), auth=connection.authorize, session=exchange
+        )
+        try:
+            return ask(api, connection.query_params), exchange.gaps
+        except InputError as error:  # a secret file that is being replaced, or is gone
+            raise PrometheusError(Reason.PROMETHEUS_DENIED, str(error)) from None
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            raise _transport_error(error, connection, deadline) from None
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            detail = f"{connection} answered with {exchange.content_type} that is not a Prometheus result"
+            raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail) from None
+
+
+class _Body(NamedTuple):
+    """As much of a response as the client library reads."""
+
+    document: dict[str, Any]
+    status_code: int = 200
+
+    def json(self) -> dict[str, Any]:
+        return self.document
+
+
+class _Exchange(requests.Session):
+    """The session of one query. It adds what the client library lacks: a deadline, a size limit and the warnings."""
+
+    def __init__(self, connection: Connection, adapter: HTTPAdapter, deadline: Deadline) -> None:
+        super().__init__()
+        self._connection = connection
+        self._adapter = adapter
+        self._deadline = deadline
+        self.verify = str(connection.ca_file) if connection.ca_file else not connection.insecure
+        if connection.cert_file:
+            self.cert = (str(connection.cert_file), str(connection.key_file or connection.cert_file))
+        self.content_type = "data"
+        self.gaps: tuple[str, ...] = ()
+
+    def get_adapter(self, url: str) -> HTTPAdapter:
+        return self._adapter
+
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Follow no redirect: it would carry the tenant headers to another host, and leads to a sign-in page."""
+
+    def request(self, method: str, url: str, **options: Any) -> _Body:  # type: ignore[override]
+        if len(options["params"].get("query", "")) > _MAX_URL_QUERY_CHARS:
+            method, options["data"] = "POST", {"query": options["params"].pop("query")}
+        with super().request(method, url, **{**options, "stream": True, "timeout": self._time_left_s()}) as response:
+            self.content_type = _quote(response.headers.get("Content-Type", "data").partition(";")[0])
+            body = self._read(response)
+        if response.status_code != 200:
+            raise self._refusal(response, body)
+        document = json.loads(body)
+        if document["status"] != "success":
+            raise self._refusal(response, body)
+        # Prometheus 2 puts its remarks on a query's style among the warnings.
+        gaps = [str(text) for text in document.get("warnings") or () if not str(text).startswith("PromQL ")]
+        gaps += ["some storage nodes did not answer"] if document.get("isPartial") else []
+        self.gaps = tuple(_quote(self._connection.redact(text, response.request)) for text in gaps)
+        return _Body(document)
+
+    def _time_left_s(self) -> float:
+        if not (left_s := self._deadline.left_s):
+            raise self._deadline.passed(self._connection)
+        return left_s
+
+    def _read(self, response: requests.Response) -> bytearray:
+        body = bytearray()
+        while chunk := response.raw.read1(1 << 20, decode_content=True):
+            self._time_left_s()
+            body += chunk
+            if len(body) > _MAX_REPLY_BYTES:
+                detail = f"a reply from {self._connection} is larger than {_MAX_REPLY_BYTES >> 20} MiB"
+                raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail)
+        return body
+
+    def _refusal(self, response: requests.Response, body: bytearray) -> PrometheusError:
+        status = response.status_code
+        try:
+            said, from_prometheus = str(json.loads(body)["error"]), True
+        except (LookupError, TypeError, ValueError):
+            said, from_prometheus = "" if "html" in self.content_type else body.decode(errors="replace"), False
+        if response.is_redirect:
+            said = f"a redirect to {response.headers['Location'].partition('?')[0]}"
+        if status in (401, 403, 407):
+            reason = Reason.PROMETHEUS_DENIED
+        elif status == 429 or status >= 500:
+            reason = Reason.PROMETHEUS_UNREACHABLE
+        elif status in (400, 422) and from_prometheus:
+            reason = Reason.QUERY_FAILED
+        else:
+            reason = Reason.PROMETHEUS_BAD_REPLY
+        said = _quote(self._connection.redact(said, response.request))
+        return PrometheusError(reason, f"Prometheus at {self._connection} answered {status}{said and ': '}{said}")
+
+
+def _instant_rows(result: list[Any], time_s: float) -> list[Row]:
+    if result and not isinstance(result[0], dict):  # a scalar
+        return [Row({}, {time_s: float(result[1])})]
+    if result and "values" in result[0]:
+        raise PrometheusError(Reason.QUERY_FAILED, "it gives a range of samples; wrap it in rate() or the like")
+    return [Row(dict(row["metric"]), {time_s: float(row["value"][1])}) for row in result]
+
+
+def _transport_error(error: BaseException, connection: Connection, deadline: Deadline) -> PrometheusError:
+    """Tell the innermost cause alone: the outer ones quote the whole URL, with its parameters."""
+    *_, cause = _causes(error)
+    if isinstance(cause, TimeoutError):
+        return deadline.passed(connection)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        detail = f"the certificate of {connection} is not trusted ({cause.verify_message}); see --prometheus-ca-file"
+        return PrometheusError(Reason.PROMETHEUS_DENIED, detail)
+    if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+        why = str(cause.reason).lower().replace("_", " ")
+        hint = "see --prometheus-cert-file" if "certificate" in why else "does it serve plain http?"
+        return PrometheusError(Reason.PROMETHEUS_DENIED, f"TLS with {connection} failed ({why}); {hint}")
+    why = getattr(cause, "strerror", None) or f"the exchange broke off ({type(cause).__name__})"
+    return PrometheusError(Reason.PROMETHEUS_UNREACHABLE, f"cannot reach Prometheus at {connection}: {why}")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _quote(text: str) -> str:
+    """Another program's words, on one short line."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text[: 2 * _QUOTED_CHARS]).split())
+    return line if len(line) <= _QUOTED_CHARS else f"{line[:_QUOTED_CHARS]}..."
