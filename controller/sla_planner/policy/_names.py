@@ -9,13 +9,15 @@ from functools import cache
 from typing import Annotated
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, WithJsonSchema
 
 from sla_planner.policy._units import quote
 
 _DNS_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
 _LABEL_NAME = "^_?[a-zA-Z][a-zA-Z0-9_]*$"  # names that start with two underscores are Prometheus's own
+_MAX_LABEL_VALUE = 1024
+_TEXT_OR_INTEGER = WithJsonSchema({"type": ["integer", "string"], "maxLength": _MAX_LABEL_VALUE})
 
 
 def _named(pattern: str, what: str) -> GetPydanticSchema:
@@ -85,7 +87,7 @@ PlainName = Annotated[
 Selector = Annotated[
     dict[
         Annotated[str, Field(max_length=253), AfterValidator(_check_label_name)],
-        Annotated[str, Field(max_length=1024), BeforeValidator(_label_value)],
+        Annotated[str, Field(max_length=_MAX_LABEL_VALUE), BeforeValidator(_label_value), _TEXT_OR_INTEGER],
     ],
     Field(min_length=1, max_length=32, json_schema_extra={"propertyNames": {"pattern": _LABEL_NAME}}),
 ]

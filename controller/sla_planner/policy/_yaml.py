@@ -6,17 +6,19 @@ shortened to 1.1, `no` is not false, and a quoted number is the same as a bare o
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sla_planner.errors import InputError
 
-MAX_BYTES = 2**20  # what a ConfigMap holds: about 2,000 policies
-MAX_DEPTH = 32  # a policy needs 5 levels, and a resource's managedFields about 12
-MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
+_MAX_BYTES = 2**20  # what a ConfigMap holds: about 2,000 policies
+_MAX_DEPTH = 32  # a policy needs 5 levels, and a resource's managedFields about 12
+_MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
+_TEXT_PER_VALUE = 100  # characters; a long text counts as many values, or aliases could multiply it freely
+_TOO_DEEP = f"nested beyond the limit of {_MAX_DEPTH} levels"
+_TOO_MANY = f"over the limit of {_MAX_VALUES:,} values in a file, with its aliases expanded"
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 
@@ -45,29 +47,37 @@ def read_documents(source: Path) -> list[Document]:
     """The file's documents, without the empty ones."""
     try:
         with source.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the policy file {source}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{source} is over the limit of {MAX_BYTES // 2**20} MiB for a policy file")
-    builder = _Builder(source)
+    if len(content) > _MAX_BYTES:
+        raise InputError(f"{source} is over the limit of {_MAX_BYTES // 2**20} MiB for a policy file")
     try:
-        documents = [builder.build(node) for node in YAML(typ="safe", pure=True).compose_all(content)]
-    except RecursionError:
-        raise InputError(f"{source} is nested beyond the limit of {MAX_DEPTH} levels") from None
-    except MarkedYAMLError as error:
+        _check_nesting(source, content)
+        builder = _Builder(source)
+        documents = [builder.build(node) for node in yaml.compose_all(content, yaml.CSafeLoader)]
+    except yaml.MarkedYAMLError as error:
         raise InputError(_syntax_message(source, error)) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:  # bad bytes, escapes and directives
-        problem = str(error).partition("\n")[0]
-        raise InputError(f"{source} is not YAML text: {problem}; save it as plain UTF-8") from None
+    except (yaml.reader.ReaderError, UnicodeDecodeError) as error:
+        raise InputError(f"{source} is not plain text ({error.reason}); save it as UTF-8") from None
     return [document for document in documents if document.value is not None]
 
 
-def _syntax_message(source: Path, error: MarkedYAMLError) -> str:
-    mark = error.problem_mark or error.context_mark
-    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-    fix = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else "check indentation, brackets and quotes"
-    return f"{source}:{mark.line + 1}: not valid YAML: {error.problem}{context}; {fix}"
+def _check_nesting(source: Path, content: bytes) -> None:
+    """The composer recurses in C, where going too deep is a crash, so the flat stream of events is checked first."""
+    depth = 0
+    for count, event in enumerate(yaml.parse(content, yaml.CSafeLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH or count > _MAX_VALUES:
+            raise InputError(f"{source}:{_line(event.start_mark)}: {_TOO_DEEP if depth > _MAX_DEPTH else _TOO_MANY}")
+
+
+def _syntax_message(source: Path, error: yaml.MarkedYAMLError) -> str:
+    context = f" {error.context} from line {_line(error.context_mark)}" if error.context_mark else ""
+    return (
+        f"{source}:{_line(error.problem_mark)}: not valid YAML: {error.problem}{context}; "
+        "check brackets, quotes and indentation, and use plain spaces, not tabs or no-break spaces"
+    )
 
 
 class _Builder:
@@ -78,18 +88,18 @@ class _Builder:
         self._values = 0
 
     def build(self, root: Node) -> Document:
-        self._document = Document(self._document.source, lines={(): root.start_mark.line + 1})
+        self._document = Document(self._document.source, lines={(): _line(root.start_mark)})
         self._document.value = self._value(root, (), depth=0)
         return self._document
 
     def _value(self, node: Node, path: FieldPath, depth: int) -> object:
-        self._values += 1
-        self._document.lines.setdefault(path, node.start_mark.line + 1)
-        if depth > MAX_DEPTH:
-            raise self._error(node, f"nested beyond the limit of {MAX_DEPTH} levels")
-        if self._values > MAX_VALUES:
-            raise self._error(node, f"over the limit of {MAX_VALUES:,} values in a file, with its aliases expanded")
-        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python/" in str(node.tag):
+        self._values += 1 + len(node.value) // _TEXT_PER_VALUE
+        self._document.lines.setdefault(path, _line(node.start_mark))
+        if depth > _MAX_DEPTH:
+            raise self._error(node, _TOO_DEEP)
+        if self._values > _MAX_VALUES:
+            raise self._error(node, _TOO_MANY)
+        if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
             raise self._error(node, f"{format_path(path)}: YAML tags are not read; write the value itself")
         if isinstance(node, MappingNode):
             return self._mapping(node, path, depth + 1)
@@ -114,7 +124,7 @@ class _Builder:
                     + ("keep one" if path else "put --- between policies"),
                 )
             else:
-                self._document.lines[child] = key.start_mark.line + 1
+                self._document.lines[child] = _line(key.start_mark)
                 own[key.value] = self._value(value, child, depth)
         return merged | own
 
@@ -128,8 +138,12 @@ class _Builder:
         return merged
 
     def _error(self, node: Node, message: str) -> InputError:
-        return InputError(f"{self._document.source}:{node.start_mark.line + 1}: {message}")
+        return InputError(f"{self._document.source}:{_line(node.start_mark)}: {message}")
 
 
 def _is(node: Node, tag: str) -> bool:
-    return str(node.tag) == f"tag:yaml.org,2002:{tag}"
+    return node.tag == f"tag:yaml.org,2002:{tag}"
+
+
+def _line(mark: Any) -> int:
+    return int(mark.line) + 1
