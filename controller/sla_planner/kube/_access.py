@@ -1,0 +1,87 @@
+"""The permissions that a policy takes, and asking the API server which of them are lacking."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sla_planner.kube._api import Api, KubeError, dig
+from sla_planner.kube._kinds import (
+    ACCESS_REVIEW,
+    ADAPTER,
+    EVENT,
+    GRAPH,
+    HPA,
+    POD,
+    SCALED_OBJECT,
+    Kind,
+    kind_of,
+    locate,
+)
+from sla_planner.policy import Mode, Policy, ScaleTargetRef
+
+_REVIEWS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    verb: str
+    group: str
+    resource: str  # with its subresource, as a Role names it
+    namespace: str
+    required: bool  # without it the policy cannot scale
+    purpose: str
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}{'.' * bool(self.group)}{self.group} in {self.namespace}"
+
+
+def permissions_for(api: Api, policy: Policy) -> Iterator[Permission]:
+    def need(verb: str, kind: Kind, required: bool, purpose: str, subresource: str = "") -> Permission:
+        return Permission(verb, kind.group, kind.plural + subresource, policy.metadata.namespace, required, purpose)
+
+    writes = policy.spec.mode is Mode.SCALE
+    kinds = _target_kinds(api, [component.scale_target_ref for component in policy.spec.components.values()])
+    for kind in [*kinds, POD]:
+        yield need("list", kind, True, "to count replicas")
+        yield need("watch", kind, False, "to follow changes without polling")
+    for kind in kinds:
+        if kind.name == GRAPH.name:
+            yield need("list", ADAPTER, False, "to find a component's scaling adapter")
+            yield need("patch", ADAPTER, False, "to scale a component through its adapter", "/scale")
+            yield need("patch", kind, False, "to scale a component that has no adapter")
+        else:
+            yield need("patch", kind, writes, "to scale", "/scale")
+    for kind in (HPA, SCALED_OBJECT):
+        yield need("list", kind, False, "to notice a competing autoscaler")
+    yield need("patch", POD, False, "to make the least busy pod the one that goes")
+    yield need("create", EVENT, False, "to say why it scaled")
+
+
+def denied(api: Api, permissions: Iterable[Permission]) -> list[Permission]:
+    distinct = list(dict.fromkeys(permissions))
+    with ThreadPoolExecutor(_REVIEWS_AT_ONCE) as pool:
+        verdicts = list(pool.map(lambda permission: _is_allowed(api, permission), distinct))
+    return [permission for permission, allowed in zip(distinct, verdicts, strict=True) if not allowed]
+
+
+def _target_kinds(api: Api, refs: list[ScaleTargetRef]) -> list[Kind]:
+    kinds = []
+    for ref in refs:
+        with suppress(KubeError):  # a kind that cannot be found is reported with its target
+            kind = kind_of(ref)
+            kinds.append(kind if kind.plural else locate(api, kind))
+    return kinds
+
+
+def _is_allowed(api: Api, permission: Permission) -> bool:
+    resource, _, subresource = permission.resource.partition("/")
+    attributes = {
+        "verb": permission.verb,
+        "group": permission.group,
+        "resource": resource,
+        "subresource": subresource,
+        "namespace": permission.namespace,
+    }
+    review = api.create(ACCESS_REVIEW.path(None), {"spec": {"resourceAttributes": attributes}})
+    return dig(review, "status", "allowed") is True

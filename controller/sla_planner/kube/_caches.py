@@ -1,0 +1,55 @@
+"""One watch for each namespace and kind in use, so that reading more policies costs no more requests."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sla_planner.kube import _kinds as kinds
+from sla_planner.kube._api import Api, Json
+from sla_planner.kube._dynamo import read_adapter, read_graph
+from sla_planner.kube._kinds import Kind
+from sla_planner.kube._pods import read_pod
+from sla_planner.kube._rivals import read_claim
+from sla_planner.kube._targets import read_leader_worker_set, read_scalable, read_workload
+from sla_planner.kube._watch import Watch
+
+RIVAL_KINDS = (kinds.HPA, kinds.SCALED_OBJECT, kinds.POLICY)
+_UNUSED_S = 600.0  # a watch outlives its last policy by this long, in case the policy is only being replaced
+_READERS: dict[Kind, Callable[[Kind, Json], Any]] = {
+    kinds.POD: read_pod,
+    kinds.DEPLOYMENT: read_workload,
+    kinds.STATEFUL_SET: read_workload,
+    kinds.LEADER_WORKER_SET: read_leader_worker_set,
+    kinds.GRAPH: read_graph,
+    kinds.ADAPTER: read_adapter,
+    **dict.fromkeys(RIVAL_KINDS, read_claim),
+}
+
+
+class Caches:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._watches: dict[tuple[str, Kind], Watch[Any]] = {}
+        self._used_at: dict[tuple[str, Kind], float] = {}
+
+    def prepare(self, wanted: set[tuple[str, Kind]], wait_s: float) -> None:
+        """Start the watches that are wanted and wait for the new ones; close those that have long been unwanted."""
+        now = time.monotonic()
+        new = wanted - self._watches.keys()
+        for namespace, kind in new:
+            reader = _READERS.get(kind) or partial(read_scalable, self._api)
+            self._watches[namespace, kind] = Watch(self._api, kind, namespace, reader, optional=kind in RIVAL_KINDS)
+        self._used_at.update(dict.fromkeys(wanted, now))
+        for key in [key for key, used_at in self._used_at.items() if now - used_at > _UNUSED_S]:
+            self._watches.pop(key).close()
+            del self._used_at[key]
+        for key in new:
+            self._watches[key].wait(now + wait_s)
+
+    def watch(self, namespace: str, kind: Kind) -> Watch[Any]:
+        return self._watches[namespace, kind]
+
+    def close(self) -> None:
+        for watch in self._watches.values():
+            watch.close()

@@ -1,0 +1,96 @@
+"""The cluster's SLAPolicy resources, as they are added, changed and deleted."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sla_planner.errors import InputError, PlannerError
+from sla_planner.kube._api import READ_TIMEOUT_S, Api, Json, KubeError, dig
+from sla_planner.kube._kinds import POLICY, Kind
+from sla_planner.kube._labels import Selector
+from sla_planner.kube._targets import ObjectRef
+from sla_planner.kube._watch import Watch
+from sla_planner.planning import Cause, Missing, Reason
+from sla_planner.policy import PAUSE_ANNOTATION, Policy, parse_policy
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole policy
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyResource:
+    ref: ObjectRef
+    generation: int
+    status: Json
+    policy: Policy | None  # when it is invalid: its targets and its GPU pool alone, paused, if even those can be read
+    invalid: Cause | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.ref.namespace}/{self.ref.name}"
+
+
+class PolicyResources:
+    """Those that `selector` matches, in the given namespaces or in all."""
+
+    def __init__(self, api: Api, namespaces: Sequence[str], selector: Selector) -> None:
+        self._selector = selector
+        self._watches = [Watch(api, POLICY, name, self._read) for name in dict.fromkeys(namespaces or [""])]
+
+    def problems(self) -> list[PlannerError]:
+        """What keeps each namespace from being read. Raises the first if none can be."""
+        deadline = time.monotonic() + READ_TIMEOUT_S + 1
+        problems: list[PlannerError] = []
+        for watch in self._watches:
+            watch.wait(deadline)
+            try:
+                watch.items()
+            except KubeError as error:
+                not_installed = f"{error.cause.detail}. Install its CRD, or pass --policy FILE."
+                problems.append(PlannerError(not_installed) if error.status == 404 else error)
+        if len(problems) == len(self._watches):
+            raise problems[0]
+        return problems
+
+    def __iter__(self) -> Iterator[tuple[PolicyResource, Missing | None]]:
+        """Each resource, and why it may be out of date if it may be: it could have been paused or deleted since."""
+        for watch in self._watches:
+            try:
+                resources, doubt = watch.items(), None
+            except KubeError as error:
+                resources, doubt = watch.last_known() or {}, error.cause
+            yield from ((resource, doubt) for resource in resources.values() if resource)
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.close()
+
+    def _read(self, kind: Kind, item: Json) -> PolicyResource | None:
+        metadata = item["metadata"]
+        if "deletionTimestamp" in metadata or not self._selector.matches(metadata.get("labels", {})):
+            return None
+        metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
+        facts = ObjectRef.of(kind, item), metadata["generation"], item.get("status", {})
+        try:
+            return PolicyResource(*facts, parse_policy(item))
+        except InputError as error:
+            return PolicyResource(*facts, _outline(item), Cause(Reason.INVALID_POLICY, " ".join(str(error).split())))
+
+
+def _outline(item: Json) -> Policy | None:
+    """An invalid policy's replicas still hold GPUs, which its pool must not hand out a second time."""
+    components = {
+        role: {"maxReplicas": 1} | {key: spec[key] for key in ("scaleTargetRef", "gpusPerReplica") if key in spec}
+        for role, spec in (dig(item, "spec", "components") or {}).items()
+    }
+    outline = {
+        "metadata": item["metadata"] | {"annotations": {PAUSE_ANNOTATION: "true"}},
+        "spec": {
+            "objective": {"ttft": "1s", "itl": "100ms"},  # never planned for
+            "components": components,
+            "gpuBudget": {"pool": dig(item, "spec", "gpuBudget", "pool")},
+        },
+    }
+    with suppress(InputError):
+        return parse_policy(item | outline)
+    return None

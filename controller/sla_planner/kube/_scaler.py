@@ -1,0 +1,80 @@
+"""Changing a replica count, only if it is still the count that the decision was made from."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from sla_planner.kube._api import Api, Json, KubeError, dig
+from sla_planner.kube._cluster import Observed
+from sla_planner.kube._kinds import DEPLOYMENT, POD
+from sla_planner.kube._pods import DELETION_COST
+from sla_planner.kube._targets import Replicas
+from sla_planner.planning import Cause, Reason
+
+_log = logging.getLogger(__name__)
+
+_GOES_FIRST = "-1013"  # below the default of 0, and odd enough to be told from a cost that someone else set
+_FAILED_TEST = "the server rejected our request due to an error in our request"  # all that a failed `test` op says
+
+
+class Scaler:
+    def __init__(self, api: Api, may_write: Callable[[], bool]) -> None:
+        self._api, self._may_write = api, may_write
+
+    def reserve(self, observed: Observed, count: int) -> None:
+        """Count the replicas as holding GPUs from now on, though `scale` may be called later and on another thread."""
+        observed.memory.writing(count)
+
+    def scale(self, observed: Observed, count: int, load_by_pod: Mapping[str, float]) -> Cause | None:
+        """Write the count, or return why it was not written."""
+        replicas = observed.target.replicas
+        name = f"{replicas.holder.kind.name} {replicas.holder.name}"
+        if count < replicas.count:
+            self._mark_least_busy(observed, count, load_by_pod)
+        if not self._may_write():
+            observed.memory.answered(None)
+            return Cause(Reason.WRITE_FAILED, "this planner is stopping, or is no longer the leader")
+        try:
+            version = dig(self._api.patch(*_compare_and_swap(replicas, count)), "metadata", "resourceVersion")
+            if not isinstance(version, str):
+                raise self._api.bad_reply("did not confirm the write")
+        except KubeError as error:
+            if error.status is not None and error.status < 500:
+                observed.memory.answered(None)
+            if error.status == 409 or (error.status == 422 and _FAILED_TEST in error.cause.detail):
+                return Cause(
+                    Reason.WRITE_CONFLICT, f"{name} no longer has the {replicas.count} replicas that were read"
+                )
+            reason = error.cause.reason if error.status in (401, 403, 404) else Reason.WRITE_FAILED
+            return Cause(reason, error.cause.detail)
+        observed.memory.answered(replace(replicas, count=count, version=version))
+        return None
+
+    def _mark_least_busy(self, observed: Observed, count: int, load_by_pod: Mapping[str, float]) -> None:
+        """A ReplicaSet removes unready pods first, and then those with the lowest deletion cost."""
+        ready = [pod for pod in observed.pods if pod.ready and pod.owner and pod.owner[0] == DEPLOYMENT.name]
+        ours = [pod for pod in ready if pod.deletion_cost in (None, _GOES_FIRST)]
+        by_load = sorted((pod.name for pod in ours if pod.name in load_by_pod), key=load_by_pod.__getitem__)
+        leaving = by_load[: max(0, len(ready) - count)]
+        try:
+            for pod in ours:
+                cost = _GOES_FIRST if pod.name in leaving else None
+                if cost != pod.deletion_cost and self._may_write():
+                    path = POD.path(observed.target.replicas.holder.namespace, pod.name)
+                    self._api.patch(path, {"metadata": {"annotations": {DELETION_COST: cost}}})
+        except KubeError as error:
+            _log.warning(
+                "Kubernetes will choose which pod of %s goes: %s", observed.target.ref.name, error.cause.detail
+            )
+
+
+def _compare_and_swap(replicas: Replicas, count: int) -> tuple[str, list[Json]]:
+    """A path and a JSON patch. A resourceVersion would not do: it conflicts whenever the status has moved."""
+    if replicas.pointer:
+        path, pointer, tests = replicas.holder.path, replicas.pointer, replicas.tests
+    else:
+        path, pointer = f"{replicas.holder.path}/scale", "/spec/replicas"
+        tests = (("/spec", {"replicas": replicas.count} if replicas.count else {}),)  # a Scale leaves a zero out
+    unchanged = [("/metadata/uid", replicas.holder.uid), *tests]
+    patch: list[Json] = [{"op": "test", "path": field, "value": value} for field, value in unchanged]
+    return path, [*patch, {"op": "add", "path": pointer, "value": count}]
