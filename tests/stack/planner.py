@@ -1,0 +1,78 @@
+"""`sla-planner run` as a process, with its gauges and its log."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.stack import Process, free_port, wait_for
+
+
+class Planner(Process):
+    """`policies` (dicts) go in a policy file; without them it follows the cluster's. `args` win over the defaults.
+
+    Leaving it fails if it printed a traceback.
+    """
+
+    def __init__(self, kubeconfig, prometheus_url, *args, policies=(), interval="1s", env=None):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._folder = tempfile.TemporaryDirectory(prefix="planner-")
+        options = ["--kubeconfig", kubeconfig, "--prometheus-url", prometheus_url, "--interval", interval]
+        if policies:
+            file = Path(self._folder.name, "policy.yaml")
+            file.write_text("\n---\n".join(json.dumps(policy) for policy in policies))
+            options += ["--policy", file]
+        listen = ["--listen", f"127.0.0.1:{self.port}"]
+        super().__init__([sys.executable, "-m", "sla_planner", "run", *options, *args, *listen], env)
+
+    def __exit__(self, failure, *_):
+        self.stop()
+        self._folder.cleanup()
+        if failure:
+            print(self.output()[-20_000:])
+        else:
+            assert "Traceback" not in self.output(), self.output()
+
+    def get(self, path):
+        return requests.get(self.url + path, timeout=30)
+
+    def samples(self, name, **labels):
+        """The (labels, value) pairs of `sla_planner_<name>` that carry `labels`; none before it listens."""
+        assert self.running, f"the planner exited:\n{self.output()[-4000:]}"
+        try:
+            page = self.get("/metrics").text
+        except requests.ConnectionError:
+            return []
+        return [
+            (sample.labels, sample.value)
+            for family in text_string_to_metric_families(page)
+            for sample in family.samples
+            if sample.name == f"sla_planner_{name}" and labels.items() <= sample.labels.items()
+        ]
+
+    def gauge(self, name, **labels):
+        """The value of the one such series, or None."""
+        samples = self.samples(name, **labels)
+        assert len(samples) <= 1, samples
+        return samples[0][1] if samples else None
+
+    def fallback(self, **labels):
+        """The fallback reason in force, "" when the flag is clear, and None before the first decision."""
+        if self.gauge("fallback_active", **labels) == 0:
+            return ""
+        return next((found["reason"] for found, value in self.samples("fallback_reason", **labels) if value), None)
+
+    def wait_for_fallback(self, *reasons, timeout_s=90, **labels):
+        wait_for(lambda: self.fallback(**labels) in reasons, f"the fallback reason to be one of {reasons}", timeout_s)
+
+    def wait_for_log(self, text, timeout_s=90):
+        wait_for(lambda: text in self.output() or not self.running, f"{text!r} in the log", timeout_s)
+        assert text in self.output(), self.output()
+
+    def wait_cycles(self, count):
+        first = self.gauge("cycle_duration_seconds_count") or 0
+        wait_for(lambda: (self.gauge("cycle_duration_seconds_count") or 0) >= first + count, f"{count} cycles", 120)
