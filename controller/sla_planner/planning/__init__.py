@@ -1,6 +1,10 @@
 """The pure heart: `step(policy, snapshot, state) -> (decision, state)`, with no clock, I/O or logging."""
 
+from sla_planner.planning._buckets import MissShare, miss_share
 from sla_planner.planning._decision import Adjustment, ComponentDecision, Decision, Latency, LatencyEstimate
+from sla_planner.planning._describe import describe
+from sla_planner.planning._gpus import share_gpus
+from sla_planner.planning._performance import PerformanceModel, initial_state, model_of
 from sla_planner.planning._profile import DecodePoint, PrefillPoint, Profile
 from sla_planner.planning._reasons import Reason
 from sla_planner.planning._snapshot import (
@@ -16,6 +20,8 @@ from sla_planner.planning._snapshot import (
     Traffic,
     Workload,
 )
+from sla_planner.planning._state import State
+from sla_planner.planning._step import history_spans, step, warm_start
 
 __all__ = [
     "NOT_EXPOSED",
@@ -29,13 +35,24 @@ __all__ = [
     "Histogram",
     "Latency",
     "LatencyEstimate",
+    "MissShare",
     "Missing",
+    "PerformanceModel",
     "PrefillPoint",
     "Profile",
     "Reading",
     "Readings",
     "Reason",
     "Snapshot",
+    "State",
     "Traffic",
     "Workload",
+    "describe",
+    "history_spans",
+    "initial_state",
+    "miss_share",
+    "model_of",
+    "share_gpus",
+    "step",
+    "warm_start",
 ]

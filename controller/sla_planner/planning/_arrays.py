@@ -1,0 +1,44 @@
+"""The array type that state is made of, and the few operations on series that several modules need."""
+
+from typing import Annotated, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
+from scipy.signal import lfilter
+
+# As JSON, an array is its shape and its values, with null for NaN.
+_AS_JSON = core_schema.no_info_plain_validator_function(
+    lambda stored: np.array(stored["values"], dtype=float).reshape(stored["shape"]),
+    serialization=core_schema.plain_serializer_function_ser_schema(
+        lambda array: {"shape": array.shape, "values": array.ravel().tolist()}
+    ),
+)
+
+Array: TypeAlias = Annotated[NDArray[np.float64], GetPydanticSchema(lambda *_: _AS_JSON)]
+
+TINY = 1e-12  # keeps a quotient or a logarithm finite where its argument may be 0
+
+
+def append(rows: Array, row: Array, limit: int) -> Array:
+    return np.concatenate([rows[-(limit - 1) :], row[None]])
+
+
+def recency(count: int, half_life: float) -> Array:
+    """Weights for a series that runs from oldest to newest."""
+    return np.exp2(np.arange(1 - count, 1) / half_life)
+
+
+def moving_average(series: Array, memory: float) -> Array:
+    """An exponential average over about `memory` values. Early ones average what there is, with no pull to zero."""
+    keep = 1 - 1 / max(memory, 1.0)
+    totals: Array = lfilter([1 - keep], [1, -keep], series)
+    return totals / (1 - keep ** np.arange(1, len(series) + 1))
+
+
+def weighted_quantiles(values: Array, weights: Array, probabilities: Array) -> Array:
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    quantiles: Array = np.interp(probabilities * cumulative[-1], cumulative - weights[order] / 2, values[order])
+    return quantiles

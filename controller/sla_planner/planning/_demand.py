@@ -1,0 +1,70 @@
+"""What has arrived: each recent cycle's load, a week of five-minute means, and the present mix of requests."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sla_planner.planning._arrays import Array, append
+from sla_planner.planning._load import LOAD_COLUMNS, REQUESTS, PromptLengths
+
+DAY_S = 86_400
+SLOT_S = 300
+_SLOTS_A_DAY = DAY_S // SLOT_S
+_DAYS = 7
+_MAX_CYCLES = 480  # two hours at 15 s: enough to see an hourly period twice
+_MIX_CYCLES = 8
+_MIX_REQUESTS = 10  # a window with this few requests says half as much about the mix as a busy one
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    cycles: Array = field(default_factory=lambda: np.empty((0, LOAD_COLUMNS + 1)))  # a load, then its cycle's length
+    slots: Array = field(default_factory=lambda: np.empty((0, LOAD_COLUMNS + 2)))  # a load, its slot, its cycle count
+    mix: Array | None = None
+    lengths: PromptLengths = field(default_factory=PromptLengths)
+
+    def with_mix(self, mix: Array, lengths: PromptLengths, requests: float) -> "Demand":
+        if self.mix is None:
+            return replace(self, mix=mix, lengths=lengths)
+        weight = max(1 / _MIX_CYCLES, 1 / (len(self.cycles) + 1)) * requests / (requests + _MIX_REQUESTS)
+        if len(lengths.shares) == len(self.lengths.shares):
+            lengths = self.lengths.blended(lengths, weight)
+        return replace(self, mix=self.mix + weight * (mix - self.mix), lengths=lengths)
+
+    def with_load(self, load: Array, time_s: float, cycle_s: float) -> "Demand":
+        slots, slot, count = self.slots, (time_s - cycle_s / 2) // SLOT_S, 1.0
+        mean = load
+        if len(slots) and slots[-1, LOAD_COLUMNS] >= slot:
+            slot, count = slots[-1, LOAD_COLUMNS], slots[-1, -1] + 1
+            mean = slots[-1, :LOAD_COLUMNS] + (load - slots[-1, :LOAD_COLUMNS]) / count
+            slots = slots[:-1]
+        return replace(
+            self,
+            cycles=append(self.cycles, np.array([*load, cycle_s]), _MAX_CYCLES),
+            slots=append(slots, np.array([*mean, slot, count]), _DAYS * _SLOTS_A_DAY),
+        )
+
+    def recent(self, cycle_s: float) -> Array:
+        """The loads of cycles about this long: a warm start's coarse past would make traffic look too smooth."""
+        loads = self.cycles[self.cycles[:, -1] <= 3 * cycle_s, :LOAD_COLUMNS]
+        return loads if len(loads) else self.cycles[-1:, :LOAD_COLUMNS]
+
+    def earlier_days(self, work: Array, times_s: Array) -> Array | None:
+        """The mean work at these times of day on earlier days; NaN where no day has it."""
+        if not len(self.slots):
+            return None
+        known_s = (self.slots[:, LOAD_COLUMNS] + 0.5) * SLOT_S
+        days = min(int((times_s[-1] - known_s[0]) // DAY_S), _DAYS)
+        if days < 1:
+            return None
+        wanted_s = times_s - DAY_S * np.arange(1, days + 1)[:, None]
+        values = np.interp(wanted_s, known_s, self.slots[:, :LOAD_COLUMNS] @ work)
+        after = np.clip(np.searchsorted(known_s, wanted_s), 1, len(known_s) - 1)
+        covered = (wanted_s >= known_s[0]) & (known_s[after] - known_s[after - 1] <= 3 * SLOT_S)
+        count = covered.sum(axis=0)
+        return np.where(count > 0, (values * covered).sum(axis=0) / np.maximum(count, 1), np.nan)
+
+    def longest_lull(self) -> float:
+        """The longest recent time without arrivals that has ended, in seconds."""
+        busy = np.flatnonzero(self.cycles[:, REQUESTS] > 0)
+        return float(np.max(np.diff(np.cumsum(self.cycles[:, -1])[busy]), initial=0.0))

@@ -1,0 +1,109 @@
+"""What each replica count would cost one component in missed requests, given its model and its forecast."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sla_planner.planning._arrays import TINY, Array, moving_average
+from sla_planner.planning._decision import Latency
+from sla_planner.planning._evidence import queue_of
+from sla_planner.planning._forecast import SCENARIO_WEIGHTS, forecast
+from sla_planner.planning._learning import felt_cycles
+from sla_planner.planning._load import REQUESTS
+from sla_planner.planning._model import LATENCIES, LatencyModel, miss_curve
+from sla_planner.planning._snapshot import Snapshot, Workload
+from sla_planner.planning._state import State
+from sla_planner.policy import Policy, Role
+
+_MAX_HORIZON_CYCLES = 120
+_PAST_CYCLES = np.array([240, 200, 165, 135, 108, 84, 63, 45, 30, 18, 9, 3, 0])  # denser where they matter more
+_MAX_COUNTS = 48
+_MIN_DRAIN_CYCLES = 8
+_BEYOND_SEEN = 1.3  # a shrink may raise a replica's load this far above the most that it has carried
+_SETTLED_ERROR = 0.1  # traffic is known well enough to shrink on once its mean is known this closely
+_MAX_SETTLING_CYCLES = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """Shares of requests that miss, with one column for each of `counts`."""
+
+    counts: Array
+    past: Array  # a row for each of some earlier forecasts; the last is the present one, a start-up time ahead
+    past_requests_per_s: Array
+    busiest: Array  # at the highest point of the forecast, from now until a replica removed now could be back
+    unloaded: float  # the share that no count would save
+    forecast_per_s: float  # in requests of the present mix
+    capacity_per_s: float  # of one replica
+    fewest_proven: int  # below this, each replica would carry more than the model has seen
+    settled: bool  # there is history enough to go below the fleet that the planner found
+
+    @property
+    def ahead(self) -> Array:
+        shares: Array = self.past[-1]
+        return shares
+
+
+def outlook(
+    policy: Policy,
+    role: Role,
+    snapshot: Snapshot,
+    workload: Workload,
+    startup_s: float,
+    models: dict[Latency, LatencyModel],
+    state: State,
+) -> Outlook:
+    cycle_s, model = state.clock.cycle_s, models[LATENCIES[role][-1]]
+    # From the middle of the window that was read to the middle of the new replica's first cycle.
+    horizon = min(math.ceil((startup_s + snapshot.readings.window_s) / cycle_s - 0.1) + 1, _MAX_HORIZON_CYCLES)
+    work = model.work + TINY * (np.arange(len(model.work)) == REQUESTS)
+    work = work / (work @ model.mix)
+    loads = state.demand.recent(cycle_s)
+    series = loads @ work
+    times_s = snapshot.time_s + cycle_s * (np.arange(1 - len(series), 2 * horizon + 1) - 0.5)
+    memory_s = policy.spec.objective.ttft_s if role is Role.PREFILL else state.lifetime_s or 0.0
+    expected = forecast(series, horizon, felt_cycles(memory_s, cycle_s), state.demand.earlier_days(work, times_s))
+
+    earlier = np.maximum(len(series) - 1 - _PAST_CYCLES, min(horizon, len(series) - 1))
+    scenarios = expected.scenarios(np.r_[expected.past[earlier], max(expected.path.max(), expected.past[-1])])
+    # A queue is demand too: it is to be worked off soon after new replicas are up.
+    scenarios[-2:] += queue_of(role, snapshot.readings) / max(2 * startup_s, _MIN_DRAIN_CYCLES * cycle_s)
+    curve = miss_curve(role, models, state)
+    component = policy.spec.components[role]
+    counts = _counts(scenarios.max() / curve.capacity_per_s, workload.desired, component.max_replicas)
+    requests = (scenarios + TINY) * SCENARIO_WEIGHTS
+    requests /= requests.sum(axis=1, keepdims=True)
+    shares = np.einsum("lsn,ls->ln", curve.at(scenarios[..., None] / counts), requests)
+
+    means = scenarios[:-1] @ SCENARIO_WEIGHTS
+    requests_a_unit = (moving_average(loads[:, REQUESTS], 16) + TINY) / (moving_average(series, 16) + TINY)
+    proven = _BEYOND_SEEN * model.learner.highest_work(work)
+    return Outlook(
+        counts=counts,
+        past=shares[:-1],
+        past_requests_per_s=means * requests_a_unit[earlier],
+        busiest=shares[-1],
+        unloaded=float(curve.shares[0]),
+        forecast_per_s=expected.mean,
+        capacity_per_s=curve.capacity_per_s,
+        fewest_proven=math.ceil(min(expected.mean / max(proven, TINY), workload.desired)),
+        settled=_settled(series, horizon),
+    )
+
+
+def _counts(saturating: float, current: int, max_replicas: int) -> Array:
+    """The counts worth weighing. They run past the maximum, so that a decision can say that it was held there."""
+    top = int(min(max(6 * saturating + 2, current + 1), 2 * max_replicas + 1))
+    if top <= _MAX_COUNTS:
+        return np.arange(1.0, top + 1)
+    spaced = np.geomspace(min(max(saturating / 8, 1), top / 2), top, _MAX_COUNTS).round()
+    return np.unique(np.clip(np.r_[1, spaced, current - 1, current, current + 1], 1, top))
+
+
+def _settled(series: Array, horizon: int) -> bool:
+    """Erratic traffic needs a longer look than smooth traffic: its worst burst may not have come yet."""
+    if len(series) < 2 * horizon:
+        return False
+    roughness = np.abs(np.diff(series)).mean() / max(series.mean(), TINY)
+    return bool(len(series) >= min((roughness / _SETTLED_ERROR) ** 2, _MAX_SETTLING_CYCLES))

@@ -1,0 +1,43 @@
+"""Find a period in a series, and say what earlier periods did."""
+
+import numpy as np
+
+from sla_planner.planning._arrays import TINY, Array
+
+_MIN_PERIOD = 8
+_MIN_REPEAT = 0.3  # this much of a period must have come round again
+_MAX_MISMATCH = 0.3  # against the mean mismatch at shorter lags; a wave gives about 0.05 and noise 1
+_PERIODS_AVERAGED = 4
+
+
+def earlier_periods(series: Array, ahead: int) -> Array | None:
+    """The mean of the last few periods, over the series and `ahead` beyond it; NaN during the first period."""
+    period = _period(series)
+    if period is None:
+        return None
+    padded = np.r_[series[0], series, series[-1]]
+    smooth = (padded[:-2] + padded[1:-1] + padded[2:]) / 3
+    times = np.arange(len(series) + ahead)
+    sources = times - period * np.arange(1, _PERIODS_AVERAGED + ahead // period + 1)[:, None]
+    known = (sources >= 0) & (sources < len(series))
+    total = (smooth[np.clip(sources, 0, len(series) - 1)] * known).sum(axis=0)
+    return np.where(known.any(axis=0), total / np.maximum(known.sum(axis=0), 1), np.nan)
+
+
+def _period(series: Array) -> int | None:
+    """The first lag at which the series nearly repeats, by the normalised difference function of YIN."""
+    count = len(series)
+    lags = np.arange(1, min(int(count / (1 + _MIN_REPEAT)), count - _MIN_PERIOD) + 1)
+    if len(lags) <= _MIN_PERIOD:
+        return None
+    centred = series - series.mean()
+    energy = np.cumsum(centred**2)
+    products = np.correlate(centred, centred, "full")[count - 1 + lags]
+    mismatch = (energy[count - 1 - lags] + energy[-1] - energy[lags - 1] - 2 * products) / (count - lags)
+    relative = (mismatch + TINY) / (np.cumsum(mismatch) / lags + TINY)
+    close = np.flatnonzero((relative < _MAX_MISMATCH) & (lags >= _MIN_PERIOD))
+    if not len(close):
+        return None
+    dip = close[close <= 1.5 * close[0]]
+    best = int(dip[np.argmin(mismatch[dip])])
+    return int(lags[best]) if best < len(lags) - 1 else None

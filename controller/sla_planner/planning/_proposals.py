@@ -1,0 +1,167 @@
+"""One component's count for one cycle: the row of the fallback table that applies, then the guards in order."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sla_planner.planning._evidence import Evidence, Grade
+from sla_planner.planning._guards import (
+    Proposal,
+    hold,
+    hold_recent_peak,
+    keep_in_bounds,
+    limit_rate,
+    remember,
+    scheduled_minimum,
+)
+from sla_planner.planning._learning import Window
+from sla_planner.planning._model import LATENCIES
+from sla_planner.planning._reactive import Symptoms
+from sla_planner.planning._reasons import Reason
+from sla_planner.planning._sizing import Option
+from sla_planner.planning._snapshot import Cause, Snapshot, Workload
+from sla_planner.planning._state import ComponentMemory, State
+from sla_planner.policy import Policy, Role
+
+ASSUMED_STARTUP_S = 120.0  # a mid-sized model loading from a local disk
+_DELAY_CYCLES = 4  # the forecast already looks a start-up ahead, so this only rides out its jitter
+_IDLE_CYCLES = 20
+_SLACK_CYCLES = 20
+_PRESSED_CYCLES = 3  # a queue that lasts this long overrules a model that sees no need
+_MIN_DRAIN_CYCLES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """What is known in one cycle, after learning."""
+
+    policy: Policy
+    snapshot: Snapshot
+    evidence: Evidence
+    window: Window
+    fallback: Cause | None
+    state: State
+
+    def startup_s(self, role: Role, workload: Workload) -> float:
+        choices = (self.policy.spec.components[role].startup_s, workload.startup_s, ASSUMED_STARTUP_S)
+        return next(seconds for seconds in choices if seconds is not None and 0 <= seconds < 1e6)
+
+    def lasted_s(self, start_s: float | None) -> float:
+        return -1.0 if start_s is None else self.snapshot.time_s - start_s
+
+
+def decide_count(
+    now: Situation, role: Role, workload: Workload, option: Option | None
+) -> tuple[Proposal, ComponentMemory]:
+    policy, time_s, memory = now.policy, now.snapshot.time_s, now.state.components[role]
+    symptoms = Symptoms(role, policy.spec.objective, now.snapshot.readings, now.window, min(memory.ready))
+    memory = replace(
+        memory,
+        found=workload.desired if memory.found is None else memory.found,
+        pressed_cycles=memory.pressed_cycles + 1 if symptoms.queued else 0,
+        slack_cycles=memory.slack_cycles + 1 if now.evidence.grade is Grade.SOUND and symptoms.slack else 0,
+    )
+    proposal = _propose(now, role, workload, option, symptoms, memory)
+    if proposal.reason is Reason.AMPLE_SLACK:
+        memory = replace(memory, slack_cycles=0)
+    if blocked := Cause(Reason.PAUSED) if policy.paused else workload.blocked:
+        return hold(proposal, blocked), memory
+
+    if now.fallback and proposal.reason is not Reason.AMPLE_SLACK:  # that takes a long run of sound readings
+        proposal = proposal.kept_up_to(proposal.current, Reason.INSUFFICIENT_EVIDENCE, str(now.fallback.reason))
+    if option and proposal.reason is Reason.SIZED:
+        proposal = _require_experience(proposal, option, symptoms, memory)
+    delay_s = policy.spec.scale_down_delay_s
+    delay_s = _DELAY_CYCLES * now.state.clock.cycle_s * 0.99 if delay_s is None else delay_s
+    memory = replace(memory, wanted=remember(memory.wanted, time_s, proposal.replicas, delay_s))
+    if proposal.reason is Reason.SIZED:  # the other reasons to shrink have each waited already
+        proposal = hold_recent_peak(proposal, memory.wanted, time_s)
+    scheduled = scheduled_minimum(policy.spec.schedules, role, time_s, _lead_s(now))
+    return keep_in_bounds(limit_rate(proposal), policy.spec.components[role], scheduled), memory
+
+
+def _propose(
+    now: Situation, role: Role, workload: Workload, option: Option | None, symptoms: Symptoms, memory: ComponentMemory
+) -> Proposal:
+    spec, current, grade = now.policy.spec, workload.desired, now.evidence.grade
+    if grade is Grade.IDLE:
+        return _when_idle(now, role, workload)
+    if grade is Grade.NONE:
+        blind_s, rise_to = now.lasted_s(now.state.spells.blind_s), spec.fallback.replicas.get(role, 0)
+        if blind_s >= spec.fallback.after_s and rise_to > current:
+            return Proposal.of(current, rise_to, Reason.FALLBACK_REPLICAS, f"no data for {blind_s:.0f} s")
+    if spec.scale_to_zero and current == 0:
+        return Proposal.of(current, spec.components[role].min_replicas, Reason.WAKING)
+    if grade is Grade.NONE or (now.fallback and now.fallback.reason is Reason.ENGINE_STUCK):
+        return Proposal.of(current, current, Reason.HOLDING)
+
+    drain_s = max(2 * now.startup_s(role, workload), _MIN_DRAIN_CYCLES * now.state.clock.cycle_s)
+    relief = symptoms.relief(drain_s)
+    if option and now.state.miss_price is not None:
+        sized = _by_model(now, role, workload, option, now.state.miss_price)
+        overruled = memory.pressed_cycles >= _PRESSED_CYCLES and (memory.overloaded or symptoms.missing)
+        if not (relief and overruled and relief[0] > sized.replicas):
+            return sized
+    if relief:
+        return Proposal.of(current, max(relief[0], current), Reason.UNDER_PRESSURE, relief[1])
+    if workload.ready == 0:
+        return Proposal.of(current, current, Reason.NO_READY_WORKERS, f"no {role} worker is ready")
+    if memory.slack_cycles >= _SLACK_CYCLES and current > spec.components[role].min_replicas:
+        return Proposal.of(current, current - 1, Reason.AMPLE_SLACK)
+    return Proposal.of(current, current, Reason.HOLDING)
+
+
+def _by_model(now: Situation, role: Role, workload: Workload, option: Option, price: float) -> Proposal:
+    outlook, current = option.outlook, workload.desired
+    replicas = option.replicas(current, price, 1 - now.policy.spec.objective.attainment)
+    latencies = " or ".join(name.upper() for name in LATENCIES[role])
+
+    def misses(count: int) -> str:
+        return f"{np.interp(count, outlook.counts, outlook.ahead):.1%}"
+
+    detail = (
+        f"{outlook.forecast_per_s:.3g} requests/s expected after the {now.startup_s(role, workload):.0f} s start-up"
+    )
+    detail += f"; {replicas} would miss {latencies} on {misses(replicas)} of them"
+    if other := current if 0 < current != replicas else replicas - 1:
+        detail += f", {other} on {misses(other)}"
+    return Proposal.of(current, replicas, Reason.SIZED, detail)
+
+
+def _require_experience(proposal: Proposal, option: Option, symptoms: Symptoms, memory: ComponentMemory) -> Proposal:
+    """A shrink needs more than the model's word."""
+    if symptoms.queued:
+        proposal = proposal.kept_up_to(proposal.current, Reason.UNDER_PRESSURE, f"{symptoms.queue:.0f} requests wait")
+    if not option.outlook.settled and memory.found:
+        proposal = proposal.kept_up_to(memory.found, Reason.LEARNING, "too little of this traffic has been seen")
+    return proposal.kept_up_to(option.outlook.fewest_proven, Reason.EXTRAPOLATING)
+
+
+def _when_idle(now: Situation, role: Role, workload: Workload) -> Proposal:
+    spec, state, current = now.policy.spec, now.state, workload.desired
+    idle_s = now.lasted_s(state.spells.idle_s)
+    detail = f"nothing has arrived for {idle_s:.0f} s"
+    if spec.scale_to_zero and now.snapshot.readings.traffic.counted_at_frontend and not _scheduled(now):
+        asleep = not any(isinstance(w, Workload) and w.desired for w in now.snapshot.workloads.values())
+        if asleep or idle_s >= spec.scale_to_zero.after_s:
+            return Proposal.of(current, 0, Reason.ASLEEP, detail)
+    delay_s = spec.scale_down_delay_s
+    if delay_s is None:  # outlast the lulls that this traffic has shown, and a start-up that a shrink would waste
+        lull_s = state.demand.longest_lull()
+        delay_s = max(_IDLE_CYCLES * state.clock.cycle_s, 2 * now.startup_s(role, workload), 1.5 * lull_s)
+    proposal = Proposal.of(current, spec.components[role].min_replicas, Reason.IDLE, detail)
+    if idle_s >= delay_s:
+        return proposal
+    return proposal.kept_up_to(current, Reason.SCALE_DOWN_STABILIZED, f"{delay_s - idle_s:.0f} s of the delay are left")
+
+
+def _lead_s(now: Situation) -> float:
+    """How early a schedule acts. Components wake together, so it is the slowest one's start-up."""
+    workloads = now.snapshot.workloads.items()
+    startup_s = max(now.startup_s(role, w) for role, w in workloads if isinstance(w, Workload))
+    return startup_s + now.state.clock.cycle_s
+
+
+def _scheduled(now: Situation) -> bool:
+    schedules, time_s = now.policy.spec.schedules, now.snapshot.time_s
+    return any(scheduled_minimum(schedules, role, time_s, _lead_s(now)) for role in now.policy.spec.components)
