@@ -1,0 +1,19 @@
+"""Decisions with their inputs: kept in a file, decided again, and explained."""
+
+from sla_planner.records._explain import explain, format_time
+from sla_planner.records._format import Record, encode_record
+from sla_planner.records._lookup import fetch_records, find_records
+from sla_planner.records._recorder import Recorder
+from sla_planner.records._replay import Replay, replay
+
+__all__ = [
+    "Record",
+    "Recorder",
+    "Replay",
+    "encode_record",
+    "explain",
+    "fetch_records",
+    "find_records",
+    "format_time",
+    "replay",
+]

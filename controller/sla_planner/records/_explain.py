@@ -1,0 +1,184 @@
+"""One decision as a page of text, in the order in which it was made: readings, forecast, model, sizing, guards."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from sla_planner.planning import (
+    Adjustment,
+    Cause,
+    ComponentDecision,
+    EngineReadings,
+    Histogram,
+    LatencyEstimate,
+    Missing,
+    Reading,
+    Reason,
+    Workload,
+    miss_share,
+)
+from sla_planner.policy import Role
+from sla_planner.records._format import Record
+
+_Row: TypeAlias = tuple[str, str]
+
+_LABEL_WIDTH = 17
+
+
+def explain(record: Record) -> str:
+    sections = {
+        f"{record.policy.key} at {format_time(record.decision.time_s)}": _summary(record),
+        f"Readings over {record.snapshot.readings.window_s:g} s": _traffic(record),
+        **{_heading(role, part): _component(record, role) for role, part in record.decision.components.items()},
+    }
+    return "\n\n".join(
+        "\n".join([heading, *(f"  {label:<{_LABEL_WIDTH}}{_printable(text)}" for label, text in rows)])
+        for heading, rows in sections.items()
+    )
+
+
+def format_time(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _summary(record: Record) -> Iterator[_Row]:
+    decision, objective = record.decision, record.policy.spec.objective
+    yield "Decision", ", ".join(_heading(role, part) for role, part in decision.components.items())
+    if record.outcome:
+        yield "Outcome", record.outcome
+    limits = f"TTFT {_seconds(objective.ttft_s)} and ITL {_seconds(objective.itl_s)}"
+    yield "Objective", f"{objective.attainment * 100:g}% of requests within {limits}"
+    if decision.attainment is not None:
+        budget = decision.error_budget_left
+        left = "" if budget is None else f"; error budget {f'{budget:.0%} left' if budget > 0 else 'spent'}"
+        yield "Attainment", f"{decision.attainment:.1%}{left}"
+    if decision.miss_price is not None:
+        yield "Price of a miss", f"{_number(decision.miss_price)} GPU-seconds"
+    yield "Model", "trusted" if decision.model_trusted else "not trusted"
+    yield from _advised("Fallback", decision.fallback) if decision.fallback else [("Fallback", "off")]
+    for note in decision.notes:
+        yield from _advised("Note", note)
+
+
+def _traffic(record: Record) -> Iterator[_Row]:
+    readings, traffic = record.snapshot.readings, record.snapshot.readings.traffic
+    objective = record.policy.spec.objective
+    yield "Arrivals", _reading(traffic.arrivals_per_s, "{} requests/s")
+    yield "Completions", _reading(traffic.completions_per_s, "{} requests/s")
+    yield "Input", _reading(traffic.input_tokens, "{} tokens a request")
+    if not isinstance(traffic.cached_share, Missing):
+        yield "Cached", f"{traffic.cached_share:.0%} of input tokens"
+    yield "Output", _reading(traffic.output_tokens, "{} tokens a request")
+    yield "TTFT", _latency(traffic.ttft_s, objective.ttft_s)
+    yield "ITL", _latency(traffic.itl_s, objective.itl_s)
+    if not isinstance(traffic.gateway_queue, Missing):
+        yield "Gateway queue", _reading(traffic.gateway_queue, "{} requests")
+    for doubt in readings.doubts:
+        yield "Doubt", _cause(doubt)
+    if record.snapshot.gpu_allowance is not None:
+        yield "GPU allowance", f"{record.snapshot.gpu_allowance} from the pool {record.policy.spec.gpu_budget.pool}"
+
+
+def _heading(role: Role, part: ComponentDecision) -> str:
+    if part.target is None:
+        return f"{role} is undecided"
+    if part.target == part.current:
+        return f"{role} stays at {part.target}"
+    return f"{role} {part.current} -> {part.target}"
+
+
+def _component(record: Record, role: Role) -> Iterator[_Row]:
+    part = record.decision.components[role]
+    yield "Replicas", _workload(record.snapshot.workloads[role])
+    yield "Engines", _engines(record.snapshot.readings.engines[role])
+    if part.demand_tokens_per_s is not None:
+        yield "Demand", f"{_number(part.demand_tokens_per_s)} tokens/s"
+    if part.forecast_tokens_per_s is not None:
+        ahead = "" if part.startup_s is None else f", one start-up ({_seconds(part.startup_s)}) ahead"
+        yield "Forecast", f"{_number(part.forecast_tokens_per_s)} tokens/s{ahead}"
+    for name, estimate in part.latencies.items():
+        yield f"{name.upper()} model", _estimate(estimate)
+    yield "Expected misses", _misses(part)
+    for index, adjustment in enumerate(part.adjustments):
+        yield "Guard" if index else "Proposal", _adjustment(adjustment)
+    if part.limited_by:
+        yield "", part.limited_by.advice
+
+
+def _workload(workload: Workload | Missing) -> str:
+    if isinstance(workload, Missing):
+        return _missing(workload)
+    facts = [f"{workload.ready} of {workload.desired} ready"]
+    facts += [f"{workload.draining} draining"] if workload.draining else []
+    facts += [f"{workload.unschedulable} unschedulable"] if workload.unschedulable else []
+    facts += [f"{workload.gpus_per_replica} GPU each"] if workload.gpus_per_replica else []
+    return ", ".join(facts)
+
+
+def _engines(engines: EngineReadings) -> str:
+    if isinstance(engines.running, Missing) and engines.running == engines.waiting:
+        return _missing(engines.running)
+    facts = [f"running {_reading(engines.running)}", f"waiting {_reading(engines.waiting)}"]
+    if not isinstance(engines.kv_usage, Missing):
+        facts.append(f"KV cache {engines.kv_usage:.0%} used")
+    return ", ".join(facts)
+
+
+def _estimate(estimate: LatencyEstimate) -> str:
+    error = "" if estimate.model_error is None else f", recent error {estimate.model_error:.0%}"
+    return (
+        f"predicted {_seconds(estimate.predicted_s)}, observed {_seconds(estimate.observed_s)}, "
+        f"correction factor {estimate.correction:.2f}{error}"
+    )
+
+
+def _misses(part: ComponentDecision) -> str:
+    """At the present count, and one either side of each count that was proposed or chosen."""
+    shown = {part.current} | {adjustment.after + offset for adjustment in part.adjustments for offset in (-1, 0, 1)}
+    misses = [f"{share:.1%} with {count}" for count, share in sorted(part.expected_misses.items()) if count in shown]
+    return ", ".join(misses) or "not estimated"
+
+
+def _adjustment(adjustment: Adjustment) -> str:
+    return f"{adjustment.before} -> {adjustment.after}  {_cause(Cause(adjustment.reason, adjustment.detail))}"
+
+
+def _latency(histogram: Histogram | Missing, limit_s: float) -> str:
+    if isinstance(histogram, Missing):
+        return _missing(histogram)
+    share = miss_share(histogram, limit_s)
+    bounds = f" (the buckets allow {share.low:.1%} to {share.high:.1%})" if share.high > share.low else ""
+    return f"mean {_seconds(histogram.mean)}; {share.estimate:.1%} over {_seconds(limit_s)}{bounds}"
+
+
+def _reading(reading: Reading | Histogram, template: str = "{}") -> str:
+    if isinstance(reading, Missing):
+        return _missing(reading)
+    return template.format(_number(reading.mean if isinstance(reading, Histogram) else reading))
+
+
+def _missing(missing: Missing) -> str:
+    return "no requests" if missing.reason is Reason.IDLE else f"missing ({missing.reason})"
+
+
+def _advised(label: str, cause: Cause) -> list[_Row]:
+    return [(label, _cause(cause)), ("", cause.reason.advice)]
+
+
+def _cause(cause: Cause) -> str:
+    return f"{cause.reason}: {cause.detail}" if cause.detail else cause.reason
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _seconds(value_s: float | None) -> str:
+    if value_s is None:
+        return "unknown"
+    return f"{_number(value_s * 1000)} ms" if value_s < 1 else f"{_number(value_s)} s"
+
+
+def _printable(text: str) -> str:
+    """Label values come from outside, and must not start a line or move the cursor."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
