@@ -27,6 +27,13 @@ class Trace:
         times, prompts = self.arrival_s[first:last].tolist(), self.input_tokens[first:last].tolist()
         return list(map(Request, times, prompts, self.output_tokens[first:last].tolist(), prompts, times))
 
+    def by_interval(self, interval_s: float) -> tuple[Floats, Floats, Floats]:
+        """Each interval's number of requests and their mean lengths, which are 0 where there are none."""
+        index = (self.arrival_s // interval_s).astype(int)
+        counts = np.bincount(index).astype(float)
+        prompts, answers = (np.bincount(index, tokens) for tokens in (self.input_tokens, self.output_tokens))
+        return counts, prompts / counts.clip(min=1), answers / counts.clip(min=1)
+
 
 def generate_trace(rng: np.random.Generator, arrival_s: Floats, input_tokens: float, output_tokens: float) -> Trace:
     """Requests at these times, with lognormal lengths of these means."""

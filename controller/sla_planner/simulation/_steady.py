@@ -1,0 +1,82 @@
+"""How one replica fares under a steady load, measured on the request-level engine and remembered."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from sla_planner.policy import Role
+from sla_planner.simulation._fleet import Pool
+from sla_planner.simulation._hardware import PASS_TOKENS, Floats, Hardware
+from sla_planner.simulation._replica import Request
+from sla_planner.simulation._service import FOREVER_S, Finished
+
+_WARM_UP = 500  # requests left out at each end of a measurement, while the batch fills and empties
+SAMPLE = 3000  # requests kept: a 5% tail is then known to about a point
+DRAWN = SAMPLE + 2 * _WARM_UP
+_KEPT = slice(_WARM_UP, -_WARM_UP)
+_LOADS = (0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)  # shares of capacity that are measured
+_TYPICAL_BATCH = 32  # at which the cost of one more decoding request is read off the tables
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The mean lengths of some traffic."""
+
+    input_tokens: float
+    output_tokens: float
+    cached_share: float = 0.0
+
+    def work_s(self, hardware: Hardware, role: Role) -> float:
+        """Roughly the replica time that one request takes up. Only ratios between similar mixes are used."""
+        uncached_tokens = max(self.input_tokens * (1 - self.cached_share), 1)
+        prefill_s = hardware.prefill_time_s(round(min(uncached_tokens, PASS_TOKENS)))
+        prefill_s *= max(uncached_tokens / PASS_TOKENS, 1)
+        batch = min(_TYPICAL_BATCH, hardware.batch_limit)
+        step_s = hardware.step_time_s(batch, batch * (self.input_tokens + self.output_tokens / 2))
+        decode_s = self.output_tokens * max(step_s - hardware.step_time_s(1, 0), step_s / 100) / batch
+        return {Role.PREFILL: prefill_s, Role.DECODE: decode_s, Role.AGGREGATED: prefill_s + decode_s}[role]
+
+
+class SteadyReplica:
+    """One role serving one mix. The same requests are used at every load, so results can be interpolated."""
+
+    def __init__(self, hardware: Hardware, role: Role, mix: Mix, input_shape: Floats, output_shape: Floats) -> None:
+        """The shapes are `DRAWN` lengths over their mean."""
+        self._hardware, self._role = hardware, role
+        self._prompts = np.rint(input_shape * mix.input_tokens).clip(min=1).astype(int)
+        self._answers = np.rint(output_shape * mix.output_tokens).clip(min=1).astype(int)
+        self._unread = np.ceil(self._prompts * (1 - mix.cached_share)).astype(int) * (role != Role.DECODE)
+        self._measured = cache(self._measure)
+        first_token_s = sorted(request.first_token_s for request in self._serve(np.zeros(DRAWN)))
+        self.capacity_per_s = (DRAWN - _WARM_UP) / (first_token_s[-1] - first_token_s[_WARM_UP - 1])
+
+    def latencies(self, load: float, regularity: float) -> Floats:
+        """Three rows, of each request's wait, TTFT and ITL, at this share of capacity.
+
+        `regularity` is the gamma shape of the gaps between arrivals: 1 is Poisson, and less is burstier.
+        """
+        upper = next((index for index in range(1, len(_LOADS)) if _LOADS[index] >= load), len(_LOADS) - 1)
+        low, high = _LOADS[upper - 1], _LOADS[upper]
+        below, above = self._measured(low, regularity), self._measured(high, regularity)
+        return below + (above - below) * max((load - low) / (high - low), 0.0)
+
+    def _measure(self, load: float, regularity: float) -> Floats:
+        gaps = np.random.default_rng(0).gamma(regularity, size=DRAWN)
+        requests = self._serve(np.cumsum(gaps / gaps.mean()) / (load * self.capacity_per_s))[_KEPT]
+        finished = Finished.of(requests)
+        wait_s = [max(request.prefill_start_s - request.arrival_s, 0.0) for request in requests]
+        return np.array([wait_s, finished.ttft_s, finished.itl_s], dtype=np.float32)
+
+    def _serve(self, arrival_s: Floats) -> list[Request]:
+        columns = (arrival_s, self._prompts, self._answers, self._unread, arrival_s)
+        requests = list(map(Request, *(column.tolist() for column in columns)))
+        pool = Pool(self._hardware, self._role)
+        pool.add()
+        pool.serve(requests, FOREVER_S)
+        return requests
+
+
+def kept(shape: Floats) -> Floats:
+    """The part of a shape that `SteadyReplica.latencies` describes."""
+    return shape[_KEPT]
