@@ -12,7 +12,8 @@ from sla_planner.kube._kinds import Kind
 from sla_planner.kube._pods import read_pod
 from sla_planner.kube._rivals import read_claim
 from sla_planner.kube._targets import read_leader_worker_set, read_scalable, read_workload
-from sla_planner.kube._watch import Watch
+from sla_planner.kube._watch import MALFORMED, Watch
+from sla_planner.planning import Missing, Reason
 
 RIVAL_KINDS = (kinds.HPA, kinds.SCALED_OBJECT, kinds.POLICY)
 _UNUSED_S = 600.0  # a watch outlives its last policy by this long, in case the policy is only being replaced
@@ -39,7 +40,9 @@ class Caches:
         new = wanted - self._watches.keys()
         for namespace, kind in new:
             reader = _READERS.get(kind) or partial(read_scalable, self._api)
-            self._watches[namespace, kind] = Watch(self._api, kind, namespace, reader, optional=kind in RIVAL_KINDS)
+            self._watches[namespace, kind] = Watch(
+                self._api, kind, namespace, partial(_read_alone, reader), kind in RIVAL_KINDS
+            )
         self._used_at.update(dict.fromkeys(wanted, now))
         for key in [key for key, used_at in self._used_at.items() if now - used_at > _UNUSED_S]:
             self._watches.pop(key).close()
@@ -53,3 +56,11 @@ class Caches:
     def close(self) -> None:
         for watch in self._watches.values():
             watch.close()
+
+
+def _read_alone(reader: Callable[[Kind, Json], object], kind: Kind, item: Json) -> object:
+    """One odd object must not hide the others of its kind."""
+    try:
+        return reader(kind, item)
+    except MALFORMED as error:
+        return Missing(Reason.TARGET_NOT_FOUND, f"{kind.name} {item['metadata']['name']} cannot be read ({error!r})")

@@ -6,7 +6,6 @@ from sla_planner.kube._api import Json, dig
 from sla_planner.kube._kinds import Kind
 from sla_planner.kube._labels import Selector
 from sla_planner.kube._targets import Target, digest, read_count, with_template
-from sla_planner.policy import ScaleTargetRef
 
 _LABEL = "nvidia.com/dynamo-"
 _NOT_TEMPLATE = ("replicas", "scalingAdapter", "autoscaling")
@@ -59,7 +58,7 @@ def _read_component(kind: Kind, item: Json, name: str, pointer: str, spec: Json)
     types = {"component-type": _type(spec), "sub-component-type": spec.get("subComponentType")}
     return replace(
         graph,
-        ref=ScaleTargetRef(kind=kind.name, name=graph.ref.name, component=name),
+        ref=graph.ref.model_copy(update={"component": name}),
         replicas=replace(
             graph.replicas,
             count=1 if count is None else count,

@@ -34,7 +34,7 @@ class Selector:
     @classmethod
     def parse(cls, text: str) -> Self:
         """From kubectl's form, such as `team=a,tier in (gold,silver),!canary`."""
-        terms = re.findall(r"(?:\([^()]*\)|[^,])+", text.strip())
+        terms = re.split(r",(?![^(]*\))", text) if text.strip() else []  # commas outside parentheses
         return cls(tuple(_parse_term(term.strip()) for term in terms))
 
     @classmethod

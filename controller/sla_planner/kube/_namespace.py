@@ -48,7 +48,7 @@ class Namespace:
         if kind == GRAPH:
             graphs = self._if_available(GRAPH)
             return [self._component(name, part, graph) for name, graph in graphs.items() for part in graph]
-        return list((self._all(kind) if kind == DEPLOYMENT else self._if_available(kind)).values())
+        return list((_readable(self._all(kind)) if kind == DEPLOYMENT else self._if_available(kind)).values())
 
     def pods(self, target: Target) -> list[Pod]:
         pods = self._pod_index.matching(target.selector) if target.selector else []
@@ -63,17 +63,17 @@ class Namespace:
         for kind in RIVAL_KINDS:
             # These seldom change, so an outage that touches only them is bridged with the last that was seen.
             known = self._caches.watch(self._name, kind).last_known()
-            found = self._if_available(kind) if known is None else known
+            found = self._if_available(kind) if known is None else _readable(known)
             claims.extend(claim for claim in found.values() if kind != POLICY or claim.name not in own_names)
         return Rivals(claims)
 
     @cached_property
     def _pod_index(self) -> PodIndex:
-        return PodIndex(self._all(POD).values())
+        return PodIndex(_readable(self._all(POD)).values())
 
     def _component(self, graph: str, name: str | None, components: dict[str, Target]) -> Target:
         if name is None or name not in components:
-            problem = f"has no component {name!r}" if name else "needs a component in scaleTargetRef"
+            problem = f"has no component {name!r}"
             raise KubeError(Reason.TARGET_NOT_FOUND, f"{GRAPH.name} {graph} {problem}; it has {', '.join(components)}")
         adapter: Adapter | None = self._if_available(ADAPTER).get(adapter_name(graph, name))
         return replace(components[name], replicas=adapter.target.replicas) if adapter else components[name]
@@ -88,7 +88,7 @@ class Namespace:
 
     def _if_available(self, kind: Kind) -> dict[str, Any]:
         try:
-            return self._all(kind)
+            return _readable(self._all(kind))
         except KubeError as error:
             if error.status not in (403, 404):
                 raise
@@ -98,3 +98,7 @@ class Namespace:
         if kind not in self._objects:
             self._objects[kind] = self._caches.watch(self._name, kind).items()
         return self._objects[kind]
+
+
+def _readable(objects: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in objects.items() if not isinstance(each, Missing)}

@@ -82,7 +82,8 @@ def read_leader_worker_set(kind: Kind, item: Json) -> Target:
 
 def read_scalable(api: Api, kind: Kind, item: Json) -> Target | Missing:
     """Any other kind. Only its scale subresource knows its count and pods, so that is read whenever it changes."""
-    target = with_template(read_count(kind, item), dig(item, "spec", "template") or {})
+    template = item["spec"]["template"] if dig(item, "spec", "template", "spec", "containers") else {}
+    target = with_template(read_count(kind, item), template)
     try:
         scale = api.get(f"{target.replicas.holder.path}/scale")
     except KubeError as error:
@@ -107,7 +108,7 @@ def read_count(kind: Kind, item: Json) -> Target:
         if owner.get("controller") or owner["kind"].startswith("Dynamo")
     ]
     return Target(
-        ref=ScaleTargetRef(kind=kind.name, name=metadata["name"]),
+        ref=ScaleTargetRef.model_construct(kind=kind.name, name=metadata["name"]),
         replicas=Replicas(ObjectRef.of(kind, item), metadata["resourceVersion"], 1 if count is None else count),
         reported_ready=dig(item, "status", "readyReplicas") or 0,
         owner=owners[0] if owners else None,

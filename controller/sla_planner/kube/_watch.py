@@ -11,11 +11,14 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from sla_planner.errors import InputError
 from sla_planner.kube._api import Api, Json, KubeError
 from sla_planner.kube._kinds import Kind, locate, not_served
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, InputError)  # what JSON of the wrong shape provokes
 
 _WATCH_S = 10  # with the grace, a hang is noticed within one default cycle
 _GRACE_S = 5.0  # for a busy server or a busy planner to see a watch out
@@ -67,7 +70,7 @@ class Watch(Generic[T]):
                 self._list_and_follow()
             except KubeError as error:
                 self._fail(error)
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
+            except MALFORMED as error:
                 self._fail(self._api.bad_reply(f"sent a {self._kind.name} that cannot be read ({error!r})"))
             if self.optional and self._failure and self._failure.status in (403, 404):
                 retry_s = _ABSENT_RETRY_S

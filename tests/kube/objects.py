@@ -1,0 +1,109 @@
+"""Kubernetes objects and small operations on them, for the tests of kube and of the loop."""
+
+import ssl
+from contextlib import contextmanager
+
+from tests.stack import ROOT, deployment, shared_data
+from tests.stack.faults import FaultProxy
+from tests.stack.serving import AGGREGATED, policy
+
+POLICY_CRD = ROOT / "manifests/chart/crds/slapolicies.yaml"
+GRAPH_LABEL, COMPONENT_LABEL = "nvidia.com/dynamo-graph-deployment-name", "nvidia.com/dynamo-component"
+
+
+def install_crds(cluster, *names):
+    cluster.apply(*(next((shared_data() / "crds").glob(f"*_{name}.yaml")) for name in names))
+
+
+def policy_for(namespace, called="llama", mode="Scale", **ref):
+    """An aggregated policy, by default for the Deployment `llama`."""
+    target = {"scaleTargetRef": {"kind": "Deployment", "name": "llama"} | ref}
+    return policy(namespace, called, AGGREGATED, target, mode=mode)
+
+
+def template(name, gpus=1):
+    return deployment(name, gpus=gpus)["spec"]["template"]
+
+
+def pod(name, labels, gpus=1):
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": labels}} | {
+        "spec": template(name, gpus)["spec"]
+    }
+
+
+def custom(api_version, kind, name, **spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def hpa(name, kind="Deployment", target="llama", api_version="apps/v1"):
+    ref = {"apiVersion": api_version, "kind": kind, "name": target}
+    return custom("autoscaling/v2", "HorizontalPodAutoscaler", name, scaleTargetRef=ref, maxReplicas=9)
+
+
+def graph(name="llama", **services):
+    return custom("nvidia.com/v1alpha1", "DynamoGraphDeployment", name, services=services)
+
+
+def adapter(graph_name, service, replicas):
+    return custom(
+        "nvidia.com/v1alpha1",
+        "DynamoGraphDeploymentScalingAdapter",
+        f"{graph_name}-{service.lower()}",
+        replicas=replicas,
+        dgdRef={"name": graph_name, "serviceName": service},
+    )
+
+
+def owned_by(item, owner):
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    item["metadata"]["ownerReferences"] = [reference | {key: owner["metadata"][key] for key in ("name", "uid")}]
+    return item
+
+
+def deployment_path(namespace, name="llama"):
+    return f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}"
+
+
+def policy_path(namespace, name="llama"):
+    return f"/apis/sla-planner.dev/v1alpha1/namespaces/{namespace}/slapolicies/{name}"
+
+
+def replicas_of(cluster, namespace, name="llama"):
+    return cluster.request("GET", deployment_path(namespace, name)).json()["spec"]["replicas"]
+
+
+def set_replicas(cluster, namespace, name, count):
+    cluster.request("PATCH", deployment_path(namespace, name), json={"spec": {"replicas": count}}).raise_for_status()
+
+
+def planner_events(cluster, namespace):
+    events = cluster.request("GET", f"/api/v1/namespaces/{namespace}/events").json()["items"]
+    return [event for event in events if event["source"].get("component") == "sla-planner"]
+
+
+def grant(cluster, namespace, verbs_by_resource):
+    """Give the ServiceAccount `planner` exactly these permissions, and return its kubeconfig."""
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "planner"}}
+    rules = [
+        {"apiGroups": ["*"], "resources": [resource], "verbs": verbs.split()}
+        for resource, verbs in verbs_by_resource.items()
+    ]
+    binding = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "planner"},
+        "subjects": [{"kind": "ServiceAccount", "name": "planner", "namespace": namespace}],
+    }
+    cluster.apply(
+        rbac | {"kind": "Role", "rules": rules}, rbac | {"kind": "RoleBinding"} | binding, namespace=namespace
+    )
+    return cluster.service_account_kubeconfig(namespace, "planner")
+
+
+LEAST_PERMISSIONS = {"deployments": "list watch", "pods": "list watch", "deployments/scale": "patch"}
+
+
+@contextmanager
+def api_proxy(cluster):
+    """A fault proxy before the API server, with `kubeconfig` to go through it."""
+    with FaultProxy(cluster.url, upstream_tls=ssl.create_default_context(cafile=cluster.ca)) as proxy:
+        proxy.kubeconfig = cluster.write_kubeconfig(server=proxy.url)
+        yield proxy

@@ -1,0 +1,73 @@
+"""A workload that something else scales, or whose owner undoes writes, is left alone and the other is named."""
+
+import pytest
+
+from sla_planner.planning import Reason
+from tests.kube import objects
+from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, hpa, policy_for
+from tests.stack import deployment
+
+SCALED_OBJECT = custom(
+    "keda.sh/v1alpha1",
+    "ScaledObject",
+    "other",
+    scaleTargetRef={"name": "llama"},
+    triggers=[{"type": "cpu", "metadata": {}}],
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crds(cluster):
+    objects.install_crds(cluster, "scaledobjects", "dynamographdeployments", "dynamographdeploymentscalingadapters")
+    cluster.apply(objects.POLICY_CRD)
+
+
+def is_blocked(found):
+    return found.workload.blocked
+
+
+@pytest.mark.parametrize("rival", [hpa("other"), SCALED_OBJECT], ids=lambda rival: rival["kind"])
+def test_another_autoscaler_blocks_until_it_goes_but_is_expected_when_publishing(cluster, namespace, observe, rival):
+    cluster.apply(deployment("llama"), hpa("unrelated", target="mistral"), rival, namespace=namespace)
+    blocked = observe(policy_for(namespace)).workload.blocked
+    assert blocked.reason is Reason.COMPETING_WRITER
+    assert blocked.detail == f"Deployment llama is also scaled by {rival['kind']} other"
+    assert observe(policy_for(namespace, mode="Publish")).workload.blocked is None
+    cluster.kubectl("delete", rival["kind"], "other", "-n", namespace)
+    observe(policy_for(namespace), blocked=None)
+
+
+def test_another_policy_blocks_whether_it_is_in_the_file_or_in_another_shard(cluster, namespace, observe):
+    cluster.apply(deployment("llama"), policy_for(namespace), namespace=namespace)
+    ours, other = policy_for(namespace), policy_for(namespace, "other")
+    assert observe(ours).workload.blocked is None
+    assert observe(ours, beside=[other]).workload.blocked.detail.endswith("SLAPolicy other")
+    cluster.apply(other)
+    assert observe(ours, until=is_blocked).workload.blocked.detail.endswith("SLAPolicy other")
+    cluster.apply(policy_for(namespace, "other", mode="DryRun"))
+    observe(ours, blocked=None)
+
+
+def test_a_deployment_of_a_dynamo_graph_names_the_target_to_use(cluster, namespace, observe):
+    cluster.apply(objects.graph(Worker={}), namespace=namespace)
+    part = deployment("llama", labels={GRAPH_LABEL: "llama", COMPONENT_LABEL: "Worker"})
+    cluster.apply(objects.owned_by(part, cluster.get("dynamographdeployment", "llama", namespace)), namespace=namespace)
+    blocked = observe(policy_for(namespace)).workload.blocked
+    assert blocked.reason is Reason.TARGET_OWNED
+    assert "{kind: DynamoGraphDeployment, name: llama, component: Worker}" in blocked.detail
+
+
+def test_a_policy_can_vouch_for_an_owner_that_leaves_the_count_alone(cluster, namespace, observe):
+    owner = cluster.get("serviceaccount", "default", namespace)
+    cluster.apply(objects.owned_by(deployment("llama"), owner), namespace=namespace)
+    policy = policy_for(namespace)
+    assert "sla-planner.dev/scale-owned" in observe(policy).workload.blocked.detail
+    policy["metadata"]["annotations"] = {"sla-planner.dev/scale-owned": "true"}
+    assert observe(policy).workload.blocked is None
+
+
+def test_a_graph_is_blocked_by_an_hpa_on_its_adapter_and_by_its_own_planner(cluster, namespace, observe):
+    rival = hpa("other", "DynamoGraphDeploymentScalingAdapter", "llama-worker", "nvidia.com/v1alpha1")
+    cluster.apply(objects.graph(Worker={}, Planner={"componentType": "planner"}), rival, namespace=namespace)
+    blocked = observe(policy_for(namespace, kind="DynamoGraphDeployment", component="Worker")).workload.blocked
+    assert blocked.detail.endswith("HorizontalPodAutoscaler other and the graph's own planner (Planner)")
