@@ -7,7 +7,6 @@ from pathlib import Path
 import requests
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from ruamel.yaml import YAML
 
 from tests.stack._certificates import Certificates
 from tests.stack._process import Server, free_port, run, wait_for
@@ -59,10 +58,10 @@ class Cluster(Server):
 
     def apply(self, *sources, namespace=None):
         """Apply objects, YAML text or files on the server's side, and wait until any CRDs among them are served."""
-        items = [item for source in sources for item in _objects(source)]
-        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, default=str)
-        self.kubectl("apply", "--server-side", "--force-conflicts", *_namespace_flag(namespace), "-f-", stdin=text)
-        for item in items:
+        text = "".join(f"---\n{_yaml(source)}\n" for source in sources)
+        options = ("--server-side", "--force-conflicts", "--output=json", *_namespace_flag(namespace))
+        applied = json.loads(self.kubectl("apply", *options, "--filename=-", stdin=text).stdout)
+        for item in applied.get("items", [applied]):
             if item["kind"] == "CustomResourceDefinition":
                 self._wait_until_served(item["spec"])
 
@@ -175,11 +174,10 @@ def deployment(name, replicas=1, labels=None, gpus=1, args=()):
     }
 
 
-def _objects(source):
+def _yaml(source):
     if isinstance(source, dict):
-        return [source]
-    text = source.read_text() if isinstance(source, Path) else source
-    return [document for document in YAML(typ="safe").load_all(text) if document]
+        return json.dumps(source)
+    return source.read_text() if isinstance(source, Path) else source
 
 
 def _namespace_flag(namespace):

@@ -1,4 +1,4 @@
-"""Fetches the servers into .stack/ from Debian and conda-forge, with no root, conda or daemon."""
+"""Fetches the servers into .stack/ from Debian, conda-forge and npm, with no root, conda or daemon."""
 
 import asyncio
 import fcntl
@@ -138,6 +138,16 @@ def _from_debian_stable(folder):
     program.write_bytes(program.read_bytes().replace(b"/" + templates, templates + b"/"))
 
 
+def _grafana_schema(folder):
+    """Grafana publishes its dashboard model as TypeScript types, so turn those into a JSON Schema."""
+    packages = ("@grafana/schema@12.4.11", "ts-json-schema-generator@2.4.0", "typescript@5.9.3")
+    _output("npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={folder}", *packages)
+    shutil.copy(Path(__file__).with_name("grafana.ts"), folder)
+    options = ("--path=grafana.ts", "--type=Grafana", "--expose=none", "--no-type-check", "--out=schema.json")
+    _output("node_modules/.bin/ts-json-schema-generator", *options, cwd=folder)
+    shutil.rmtree(folder / "node_modules")
+
+
 BUNDLES = (
     Bundle(
         "kubernetes-1.34.3",
@@ -167,6 +177,7 @@ BUNDLES = (
         {"prometheus3": "usr/bin/prometheus", "promtool3": "usr/bin/promtool"},
         partial(_from_debian, "sid", ["prometheus", "promtool"]),
     ),
+    Bundle("grafana-12.4.11", {"grafana-schema": "schema.json"}, _grafana_schema),
 )
 
 

@@ -1,0 +1,441 @@
+# promtool test rules alerts/rules_test.yaml
+# Each test holds the case that must fire beside near misses that must not. A sample is one minute.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: one shard goes down while another loses only a replica
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: 1x10 stale
+      - series: sla_planner_leader{instance="b", lease="ops/west"}
+        values: 1x10 stale
+      - series: sla_planner_leader{instance="c", lease="ops/west"}
+        values: 0x10 1x30
+    alert_rule_test:
+      - {alertname: SLAPlannerDown, eval_time: 14m, exp_alerts: []}
+      - alertname: SLAPlannerDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, lease: ops/east}
+            exp_annotations:
+              summary: No sla-planner of ops/east is reporting.
+              description: Its policies' replica counts stay as they are, whatever the load does.
+              runbook_url: docs/runbooks.md#slaplannerdown
+      - {alertname: SLAPlannerNoLeader, eval_time: 20m, exp_alerts: []}
+
+  - name: no planner has ever reported
+    interval: 1m
+    input_series:
+      - series: up{job="other"}
+        values: 1x10
+    alert_rule_test:
+      - alertname: SLAPlannerDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No sla-planner is reporting.
+              description: Its policies' replica counts stay as they are, whatever the load does.
+              runbook_url: docs/runbooks.md#slaplannerdown
+
+  - name: one shard has only standbys
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: 1x4 0x10
+      - series: sla_planner_leader{instance="b", lease="ops/east"}
+        values: 0x15
+      # This one changes leader within a minute.
+      - series: sla_planner_leader{instance="c", lease="ops/west"}
+        values: 1x8 0x6
+      - series: sla_planner_leader{instance="d", lease="ops/west"}
+        values: 0x9 1x5
+    alert_rule_test:
+      - {alertname: SLAPlannerNoLeader, eval_time: 4m, exp_alerts: []}
+      - alertname: SLAPlannerNoLeader
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, lease: ops/east}
+            exp_annotations:
+              summary: No sla-planner holds the Lease ops/east.
+              description: Every replica is a standby, so no replica count is written.
+              runbook_url: docs/runbooks.md#slaplannernoleader
+
+  - name: a leader stalls, and elsewhere only a standby does
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: 1x20
+      - series: sla_planner_interval_seconds{instance="a"}
+        values: 15x20
+      - series: sla_planner_last_cycle_timestamp_seconds{instance="a"}
+        values: 0+60x5 300x14
+      - series: sla_planner_leader{instance="b", lease="ops/west"}
+        values: 0x20
+      - series: sla_planner_interval_seconds{instance="b"}
+        values: 15x20
+      - series: sla_planner_last_cycle_timestamp_seconds{instance="b"}
+        values: 0x20
+      - series: sla_planner_leader{instance="c", lease="ops/west"}
+        values: 1x20
+      - series: sla_planner_interval_seconds{instance="c"}
+        values: 15x20
+      - series: sla_planner_last_cycle_timestamp_seconds{instance="c"}
+        values: 0+60x20
+      - series: process_start_time_seconds{instance="c"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: SLAPlannerStalled, eval_time: 7m, exp_alerts: []}
+      - alertname: SLAPlannerStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, lease: ops/east}
+            exp_annotations:
+              summary: The leading sla-planner of ops/east has stopped deciding.
+              description: It has not ended a cycle for 10m 0s.
+              runbook_url: docs/runbooks.md#slaplannerstalled
+
+  - name: a planner with no Lease never ends its first cycle
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a"}
+        values: 1x10
+      - series: sla_planner_interval_seconds{instance="a"}
+        values: 15x20
+      - series: process_start_time_seconds{instance="a"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: SLAPlannerStalled
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The leading sla-planner has stopped deciding.
+              description: It has not ended a cycle for 10m 0s.
+              runbook_url: docs/runbooks.md#slaplannerstalled
+
+  - name: two shards follow one policy
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: 1x10
+      - series: sla_planner_leader{instance="b", lease="ops/west"}
+        values: 1x10
+      - series: sla_planner_fallback_active{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0x10
+      - series: sla_planner_fallback_active{instance="b", policy_namespace="serving", policy="llama"}
+        values: 0x10
+      # This one is also seen by a dry run, and by a second scrape of its own planner.
+      - series: sla_planner_fallback_active{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0x10
+      - series: sla_planner_leader{instance="dry"}
+        values: 1x10
+      - series: sla_planner_fallback_active{instance="dry", policy_namespace="serving", policy="qwen"}
+        values: 0x10
+      - series: sla_planner_leader{instance="a-again", lease="ops/east"}
+        values: 1x10
+      - series: sla_planner_fallback_active{instance="a-again", policy_namespace="serving", policy="qwen"}
+        values: 0x10
+    alert_rule_test:
+      - {alertname: SLAPlannerShardsOverlap, eval_time: 4m, exp_alerts: []}
+      - alertname: SLAPlannerShardsOverlap
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is followed by 2 planners.
+              description: Each has a Lease of its own, so they all write its replica counts.
+              runbook_url: docs/runbooks.md#slaplannershardsoverlap
+
+  - name: fallback outlasts a change of reason and of leader, and then clears
+    interval: 1m
+    input_series:
+      - series: sla_planner_fallback_active{instance="a", policy_namespace="serving", policy="llama"}
+        values: 1x14 stale
+      - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="llama", reason="NoSeries"}
+        values: 1x4 stale
+      - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="llama", reason="SelectorMatchesNothing"}
+        values: _x5 1x9 stale
+      - series: sla_planner_fallback_active{instance="b", policy_namespace="serving", policy="llama"}
+        values: _x16 1x4 0x10
+      # This one is only learning.
+      - series: sla_planner_fallback_active{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 1x30
+      - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="qwen", reason="Learning"}
+        values: 1x30
+    alert_rule_test:
+      - {alertname: SLAPlannerFallbackHeld, eval_time: 9m, exp_alerts: []}
+      - alertname: SLAPlannerFallbackHeld
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is in fallback.
+              description: The planner cannot trust its data or its model (SelectorMatchesNothing), so it is not sizing for the objective.
+              runbook_url: docs/runbooks.md#slaplannerfallbackheld
+      - alertname: SLAPlannerFallbackHeld
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is in fallback.
+              description: The planner cannot trust its data or its model, so it is not sizing for the objective.
+              runbook_url: docs/runbooks.md#slaplannerfallbackheld
+      - {alertname: SLAPlannerFallbackHeld, eval_time: 24m, exp_alerts: []}
+
+  - name: learning goes on for hours
+    interval: 1m
+    input_series:
+      - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="llama", reason="Learning"}
+        values: 1x130
+      - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="qwen", reason="Learning"}
+        values: 1x20 stale
+    alert_rule_test:
+      - {alertname: SLAPlannerStillLearning, eval_time: 1h, exp_alerts: []}
+      - alertname: SLAPlannerStillLearning
+        eval_time: 125m
+        exp_alerts:
+          - exp_labels: {severity: info, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama still has no trusted model.
+              description: Until it has one, the planner only reacts to queues and misses.
+              runbook_url: docs/runbooks.md#slaplannerstilllearning
+
+  - name: a correction factor stays high and later low, while another is absorbed
+    interval: 1m
+    input_series:
+      - series: sla_planner_correction_factor{instance="a", policy_namespace="serving", policy="llama", component="decode", latency="itl"}
+        values: 1.5x39 1x9 0.6x40
+      - series: sla_planner_correction_factor{instance="a", policy_namespace="serving", policy="qwen", component="decode", latency="itl"}
+        values: 1.5x10 1.1x80
+    alert_rule_test:
+      - {alertname: SLAPlannerCorrectionDrifting, eval_time: 29m, exp_alerts: []}
+      - alertname: SLAPlannerCorrectionDrifting
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama, component: decode, latency: itl}
+            exp_annotations:
+              summary: serving/llama does not perform as its model predicts.
+              description: The itl of decode is 1.50 times the prediction.
+              runbook_url: docs/runbooks.md#slaplannercorrectiondrifting
+      - {alertname: SLAPlannerCorrectionDrifting, eval_time: 45m, exp_alerts: []}
+      - alertname: SLAPlannerCorrectionDrifting
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama, component: decode, latency: itl}
+            exp_annotations:
+              summary: serving/llama does not perform as its model predicts.
+              description: The itl of decode is 0.60 times the prediction.
+              runbook_url: docs/runbooks.md#slaplannercorrectiondrifting
+
+  - name: the budget burns fast and then stops
+    interval: 1m
+    input_series:
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0.95x60
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+1000x60
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+400x40 16000x19
+      # Above its budget, but not fast.
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0.95x60
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0+1000x60
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0+100x60
+      # Every request misses, but there is one in five minutes.
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="rare"}
+        values: 0.95x60
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="rare"}
+        values: 0+0.2x60
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="rare"}
+        values: 0+0.2x60
+      # Idle.
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="idle"}
+        values: 0.95x60
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="idle"}
+        values: 0x60
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="idle"}
+        values: 0x60
+    alert_rule_test:
+      - alertname: SLAPlannerErrorBudgetFastBurn
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: critical, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is burning its error budget fast.
+              description: 40% of requests missed the objective in the last 30 minutes.
+              runbook_url: docs/runbooks.md#slaplannererrorbudgetfastburn
+      - {alertname: SLAPlannerErrorBudgetFastBurn, eval_time: 48m, exp_alerts: []}
+
+  - name: a loose objective can burn fast too
+    interval: 1m
+    input_series:
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0.8x40
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+1000x40
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+750x40
+    alert_rule_test:
+      - alertname: SLAPlannerErrorBudgetFastBurn
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: critical, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is burning its error budget fast.
+              description: 75% of requests missed the objective in the last 30 minutes.
+              runbook_url: docs/runbooks.md#slaplannererrorbudgetfastburn
+
+  - name: the budget burns slowly
+    interval: 1m
+    input_series:
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0.95x90
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+1000x90
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="llama"}
+        values: 0+100x90
+      # Spending the budget, as the planner means to.
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0.95x90
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0+1000x90
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="qwen"}
+        values: 0+48x90
+      # One bad spell, long over.
+      - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="past"}
+        values: 0.95x90
+      - series: sla_planner_requests_total{instance="a", policy_namespace="serving", policy="past"}
+        values: 0+1000x90
+      - series: sla_planner_missed_requests_total{instance="a", policy_namespace="serving", policy="past"}
+        values: 0+900x10 9000x79
+    alert_rule_test:
+      - {alertname: SLAPlannerErrorBudgetSlowBurn, eval_time: 10m, exp_alerts: []}
+      - alertname: SLAPlannerErrorBudgetSlowBurn
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is steadily missing its objective.
+              description: 10% of requests missed the objective in the last 6 hours.
+              runbook_url: docs/runbooks.md#slaplannererrorbudgetslowburn
+
+  - name: the maximum holds one policy, and another only briefly
+    interval: 1m
+    input_series:
+      - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="llama", component="decode", reason="AtMaximum"}
+        values: 1x20
+      - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="qwen", component="decode", reason="AtMaximum"}
+        values: 1x5 stale
+      - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="idle", component="decode", reason="AtMinimum"}
+        values: 1x20
+    alert_rule_test:
+      - {alertname: SLAPlannerAtMaximum, eval_time: 14m, exp_alerts: []}
+      - alertname: SLAPlannerAtMaximum
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama, component: decode}
+            exp_annotations:
+              summary: serving/llama is held at maxReplicas.
+              description: The load calls for more decode replicas than the policy allows.
+              runbook_url: docs/runbooks.md#slaplanneratmaximum
+      - {alertname: SLAPlannerOutOfGpuBudget, eval_time: 16m, exp_alerts: []}
+
+  - name: the GPU budget holds one policy, and another only waits for a shrink
+    interval: 1m
+    input_series:
+      - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="llama", component="decode", reason="GpuBudget"}
+        values: 1x20
+      - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="qwen", component="decode", reason="WaitingForGpus"}
+        values: 1x3 stale
+    alert_rule_test:
+      - {alertname: SLAPlannerOutOfGpuBudget, eval_time: 14m, exp_alerts: []}
+      - alertname: SLAPlannerOutOfGpuBudget
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama is held back by its GPU budget.
+              description: The load calls for more replicas than its budget, or its share of a pool, allows.
+              runbook_url: docs/runbooks.md#slaplanneroutofgpubudget
+
+  - name: one policy's pods find no node, and another's soon do
+    interval: 1m
+    input_series:
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="Unschedulable"}
+        values: 1x20
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="qwen", reason="Unschedulable"}
+        values: 1x8 stale
+    alert_rule_test:
+      - {alertname: SLAPlannerPodsUnschedulable, eval_time: 14m, exp_alerts: []}
+      - alertname: SLAPlannerPodsUnschedulable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama has pods that no node can take.
+              description: Replicas that the load calls for are not starting.
+              runbook_url: docs/runbooks.md#slaplannerpodsunschedulable
+
+  - name: an objective is unreachable
+    interval: 1m
+    input_series:
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="ObjectiveUnreachable"}
+        values: 1x40
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="qwen", reason="TtftEstimated"}
+        values: 1x40
+    alert_rule_test:
+      - {alertname: SLAPlannerObjectiveUnreachable, eval_time: 29m, exp_alerts: []}
+      - alertname: SLAPlannerObjectiveUnreachable
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama cannot meet its objective at any size.
+              description: Even an idle replica misses it, so the planner sizes for throughput instead.
+              runbook_url: docs/runbooks.md#slaplannerobjectiveunreachable
+
+  - name: another autoscaler competes with one policy, and runs beside a dry one
+    interval: 1m
+    input_series:
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="CompetingWriter"}
+        values: 1x10
+      - series: sla_planner_policy_info{instance="a", policy_namespace="serving", policy="llama", mode="Scale"}
+        values: 1x10
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="qwen", reason="CompetingWriter"}
+        values: 1x10
+      - series: sla_planner_policy_info{instance="a", policy_namespace="serving", policy="qwen", mode="DryRun", gpu_pool="h100"}
+        values: 1x10
+    alert_rule_test:
+      - {alertname: SLAPlannerCompetingAutoscaler, eval_time: 4m, exp_alerts: []}
+      - alertname: SLAPlannerCompetingAutoscaler
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama targets a workload that something else scales.
+              description: The planner does not write its replica count.
+              runbook_url: docs/runbooks.md#slaplannercompetingautoscaler
+
+  - name: one policy's writes keep failing, and another has one conflict
+    interval: 1m
+    input_series:
+      - series: sla_planner_writes_total{instance="a", policy_namespace="serving", policy="llama", component="decode", result="failed"}
+        values: 0+4x20
+      - series: sla_planner_writes_total{instance="a", policy_namespace="serving", policy="qwen", component="decode", result="conflict"}
+        values: 0 0 1x18
+      - series: sla_planner_writes_total{instance="a", policy_namespace="serving", policy="qwen", component="decode", result="succeeded"}
+        values: 0+1x20
+    alert_rule_test:
+      - {alertname: SLAPlannerWritesFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: SLAPlannerWritesFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, policy_namespace: serving, policy: llama, component: decode}
+            exp_annotations:
+              summary: serving/llama cannot be scaled.
+              description: Changes to the replica count of decode keep being refused.
+              runbook_url: docs/runbooks.md#slaplannerwritesfailing

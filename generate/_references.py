@@ -1,0 +1,69 @@
+"""The policy and metrics references: each page's tables come from the code, and its prose from a template."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from generate._schema import Schema, policy_schema
+from sla_planner.exporter import _table
+from sla_planner.policy import _yaml
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_TYPE_NAMES = ("latency", "duration", "share", "count", "number", "time of day")
+
+
+class _Field(NamedTuple):
+    path: str
+    type: str
+    default: str
+    description: str
+
+
+def render_metrics() -> str:
+    return _TEMPLATES.get_template("metrics.md").render(table=_table)
+
+
+def render_policy() -> str:
+    policy = policy_schema()["properties"]
+    component = policy["spec"]["properties"]["components"]["properties"]["prefill"]
+    return _TEMPLATES.get_template("policy.md").render(
+        metadata=_fields(policy["metadata"]), spec=_fields(policy["spec"]), component=_fields(component), limits=_yaml
+    )
+
+
+def _fields(section: Schema, prefix: str = "") -> Iterator[_Field]:
+    for name, node in section["properties"].items():
+        default = "required" if name in section.get("required", ()) else _default(node)
+        yield _Field(prefix + name, _type(node), default, node["description"])
+        inner, separator = (node["items"], "[].") if "items" in node else (node, ".")
+        if inner.get("additionalProperties") is False:  # a section, and not a map
+            yield from _fields(inner, prefix + name + separator)
+
+
+def _default(node: Schema) -> str:
+    return "" if node.get("default", []) == [] else f"`{node['default']}`"
+
+
+def _type(node: Schema) -> str:
+    if node.get("title") in _TYPE_NAMES:
+        return str(node["title"])
+    if "enum" in node:
+        return _choices(node["enum"])
+    if "items" in node:
+        return f"list of {_type(node['items'])}" if "enum" in node["items"] else "list"
+    if node["type"] != "object":
+        return "text"
+    if node.get("additionalProperties") is False:
+        return "section"
+    return f"map by {_choices(node['properties'])}" if "properties" in node else "map"
+
+
+def _choices(values: list[str]) -> str:
+    return ", ".join(f"`{value}`" for value in values)

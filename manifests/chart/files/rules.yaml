@@ -1,0 +1,214 @@
+# Only a shard's leader exports a policy's series, and each rule drops the labels that say which replica that is.
+# `keep_firing_for` bridges the gap while a standby takes over; it needs Prometheus 2.42 or later.
+groups:
+  - name: sla-planner
+    rules:
+      - alert: SLAPlannerDown
+        # A shard that reported within the last day has stopped, or no planner has reported at all.
+        expr: |
+          (group by (lease) (last_over_time(sla_planner_leader[1d])) unless group by (lease) (sla_planner_leader))
+          or absent_over_time(sla_planner_leader[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No sla-planner{{ with $labels.lease }} of {{ . }}{{ end }} is reporting."
+          description: Its policies' replica counts stay as they are, whatever the load does.
+          runbook_url: docs/runbooks.md#slaplannerdown
+
+      - alert: SLAPlannerNoLeader
+        expr: max by (lease) (sla_planner_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No sla-planner holds the Lease {{ $labels.lease }}.
+          description: Every replica is a standby, so no replica count is written.
+          runbook_url: docs/runbooks.md#slaplannernoleader
+
+      - alert: SLAPlannerStalled
+        # A planner that has never ended a cycle is timed from its start.
+        expr: |
+          max by (lease) (
+            (sla_planner_leader == 1) * ignoring (lease) group_left ()
+            (
+              time() - (sla_planner_last_cycle_timestamp_seconds or process_start_time_seconds)
+              > 4 * sla_planner_interval_seconds + 60
+            )
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The leading sla-planner{{ with $labels.lease }} of {{ . }}{{ end }} has stopped deciding."
+          description: It has not ended a cycle for {{ $value | humanizeDuration }}.
+          runbook_url: docs/runbooks.md#slaplannerstalled
+
+      - alert: SLAPlannerShardsOverlap
+        expr: |
+          count by (policy_namespace, policy) (
+            group by (policy_namespace, policy, lease) (
+              sla_planner_fallback_active * ignoring (policy_namespace, policy, lease) group_left (lease)
+              sla_planner_leader{lease!=""}
+            )
+          ) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is followed by {{ $value }} planners."
+          description: Each has a Lease of its own, so they all write its replica counts.
+          runbook_url: docs/runbooks.md#slaplannershardsoverlap
+
+  - name: sla-planner-policies
+    rules:
+      - alert: SLAPlannerFallbackHeld
+        # The reason is no label of the alert: a change of reason must not restart the wait.
+        expr: |
+          max by (policy_namespace, policy) (sla_planner_fallback_active) == 1
+          unless on (policy_namespace, policy) sla_planner_fallback_reason{reason="Learning"}
+        for: 10m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is in fallback."
+          description: >-
+            The planner cannot trust its data or its model
+            {{- with printf "sla_planner_fallback_reason{policy_namespace=%q, policy=%q}" $labels.policy_namespace $labels.policy | query }}
+            ({{ . | first | label "reason" }}){{ end }}, so it is not sizing for the objective.
+          runbook_url: docs/runbooks.md#slaplannerfallbackheld
+
+      - alert: SLAPlannerStillLearning
+        expr: max by (policy_namespace, policy) (sla_planner_fallback_reason{reason="Learning"}) == 1
+        for: 2h
+        keep_firing_for: 1m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} still has no trusted model."
+          description: Until it has one, the planner only reacts to queues and misses.
+          runbook_url: docs/runbooks.md#slaplannerstilllearning
+
+      - alert: SLAPlannerCorrectionDrifting
+        # A refit absorbs a lasting error within minutes, so half an hour off by 30% either way is one that it cannot.
+        expr: |
+          max by (policy_namespace, policy, component, latency) (sla_planner_correction_factor) > 1.3
+          or max by (policy_namespace, policy, component, latency) (sla_planner_correction_factor) < 1 / 1.3
+        for: 30m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} does not perform as its model predicts."
+          description: >-
+            The {{ $labels.latency }} of {{ $labels.component }} is {{ $value | printf "%.2f" }} times the prediction.
+          runbook_url: docs/runbooks.md#slaplannercorrectiondrifting
+
+      - alert: SLAPlannerErrorBudgetFastBurn
+        # Six times the allowed share of misses, or half of all requests if that is less. The short window ends the
+        # alert soon after the trouble, and a handful of requests wakes nobody.
+        expr: |
+          sla_planner:miss_ratio:rate30m > clamp_max(6 * sla_planner:allowed_miss_ratio, 0.5)
+          and sla_planner:miss_ratio:rate5m > clamp_max(6 * sla_planner:allowed_miss_ratio, 0.5)
+          and sum by (policy_namespace, policy) (increase(sla_planner_missed_requests_total[30m])) > 20
+        for: 2m
+        keep_firing_for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is burning its error budget fast."
+          description: "{{ $value | humanizePercentage }} of requests missed the objective in the last 30 minutes."
+          runbook_url: docs/runbooks.md#slaplannererrorbudgetfastburn
+
+      - alert: SLAPlannerErrorBudgetSlowBurn
+        # The planner spends most of the budget on purpose, so only spending well above it is trouble.
+        expr: |
+          sla_planner:miss_ratio:rate6h > 1.5 * sla_planner:allowed_miss_ratio
+          and sla_planner:miss_ratio:rate30m > 1.5 * sla_planner:allowed_miss_ratio
+          and sum by (policy_namespace, policy) (increase(sla_planner_missed_requests_total[6h])) > 20
+        for: 15m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is steadily missing its objective."
+          description: "{{ $value | humanizePercentage }} of requests missed the objective in the last 6 hours."
+          runbook_url: docs/runbooks.md#slaplannererrorbudgetslowburn
+
+      - alert: SLAPlannerAtMaximum
+        expr: max by (policy_namespace, policy, component) (sla_planner_limited_by{reason="AtMaximum"}) == 1
+        for: 15m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is held at maxReplicas."
+          description: The load calls for more {{ $labels.component }} replicas than the policy allows.
+          runbook_url: docs/runbooks.md#slaplanneratmaximum
+
+      - alert: SLAPlannerOutOfGpuBudget
+        expr: |
+          max by (policy_namespace, policy) (
+            sla_planner_limited_by{reason=~"GpuBudget|WaitingForGpus|GpuCountUnknown"}
+          ) == 1
+        for: 15m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} is held back by its GPU budget."
+          description: The load calls for more replicas than its budget, or its share of a pool, allows.
+          runbook_url: docs/runbooks.md#slaplanneroutofgpubudget
+
+      - alert: SLAPlannerPodsUnschedulable
+        # Long enough for a cluster autoscaler to bring a GPU node.
+        expr: max by (policy_namespace, policy) (sla_planner_note{reason="Unschedulable"}) == 1
+        for: 15m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} has pods that no node can take."
+          description: Replicas that the load calls for are not starting.
+          runbook_url: docs/runbooks.md#slaplannerpodsunschedulable
+
+      - alert: SLAPlannerObjectiveUnreachable
+        expr: max by (policy_namespace, policy) (sla_planner_note{reason="ObjectiveUnreachable"}) == 1
+        for: 30m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} cannot meet its objective at any size."
+          description: Even an idle replica misses it, so the planner sizes for throughput instead.
+          runbook_url: docs/runbooks.md#slaplannerobjectiveunreachable
+
+      - alert: SLAPlannerCompetingAutoscaler
+        # A dry run beside the autoscaler that it may replace is no conflict.
+        expr: |
+          max by (policy_namespace, policy) (
+            sla_planner_note{reason=~"CompetingWriter|TargetOwned"}
+            unless ignoring (reason, mode, gpu_pool) sla_planner_policy_info{mode="DryRun"}
+          ) == 1
+        for: 5m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} targets a workload that something else scales."
+          description: The planner does not write its replica count.
+          runbook_url: docs/runbooks.md#slaplannercompetingautoscaler
+
+      - alert: SLAPlannerWritesFailing
+        expr: |
+          sum by (policy_namespace, policy, component) (increase(sla_planner_writes_total{result!="succeeded"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} cannot be scaled."
+          description: Changes to the replica count of {{ $labels.component }} keep being refused.
+          runbook_url: docs/runbooks.md#slaplannerwritesfailing
+
+  - name: sla-planner-error-budget
+    rules:
+      - record: sla_planner:allowed_miss_ratio
+        expr: 1 - max by (policy_namespace, policy) (sla_planner_objective_attainment_ratio)
+      - record: sla_planner:miss_ratio:rate5m
+        expr: |
+          sum by (policy_namespace, policy) (rate(sla_planner_missed_requests_total[5m]))
+          / sum by (policy_namespace, policy) (rate(sla_planner_requests_total[5m]))
+      - record: sla_planner:miss_ratio:rate30m
+        expr: |
+          sum by (policy_namespace, policy) (rate(sla_planner_missed_requests_total[30m]))
+          / sum by (policy_namespace, policy) (rate(sla_planner_requests_total[30m]))
+      - record: sla_planner:miss_ratio:rate6h
+        expr: |
+          sum by (policy_namespace, policy) (rate(sla_planner_missed_requests_total[6h]))
+          / sum by (policy_namespace, policy) (rate(sla_planner_requests_total[6h]))

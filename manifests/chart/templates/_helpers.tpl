@@ -1,0 +1,85 @@
+{{- define "sla-planner.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "sla-planner.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (include "sla-planner.name" .) -}}
+{{- end }}
+
+{{- define "sla-planner.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "sla-planner.labels" -}}
+{{ include "sla-planner.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* The name, namespace and labels of an object in the release's own namespace. More labels may follow. */}}
+{{- define "sla-planner.metadata" -}}
+name: {{ include "sla-planner.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "sla-planner.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "sla-planner.subjects" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "sla-planner.serviceAccount" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{- define "sla-planner.args" -}}
+{{- $prometheus := .Values.prometheus -}}
+- run
+- --listen=:8080
+- --interval={{ .Values.interval }}
+- --log-format={{ .Values.logFormat }}
+{{- if .Values.dryRun }}
+- --dry-run
+{{- else }}
+- --lease={{ .Release.Namespace }}/{{ include "sla-planner.name" . }}
+{{- end }}
+{{- range .Values.namespaces }}
+- --namespace={{ . }}
+{{- end }}
+{{- with .Values.selector }}
+- {{ printf "--selector=%s" . | quote }}
+{{- end }}
+{{- range $name, $gpus := .Values.gpuPools }}
+- {{ printf "--gpu-pool=%s=%d" $name (int $gpus) | quote }}
+{{- end }}
+- {{ required "Set prometheus.url to the Prometheus that scrapes the engines" $prometheus.url | printf "--prometheus-url=%s" | quote }}
+{{- range $name, $value := $prometheus.headers }}
+- {{ printf "--prometheus-header=%s: %s" $name $value | quote }}
+{{- end }}
+{{- range $name, $value := $prometheus.params }}
+- {{ printf "--prometheus-param=%s=%s" $name $value | quote }}
+{{- end }}
+{{- with $prometheus.username }}
+- {{ printf "--prometheus-username=%s" . | quote }}
+{{- end }}
+{{- if $prometheus.insecure }}
+- --prometheus-insecure
+{{- end }}
+{{- if $prometheus.serviceAccountToken }}
+{{- if $prometheus.secret.tokenKey }}
+{{- fail "Set prometheus.serviceAccountToken or prometheus.secret.tokenKey, not both" }}
+{{- end }}
+- --prometheus-token-file=/var/run/secrets/kubernetes.io/serviceaccount/token
+{{- end }}
+{{- range $file := list "token" "password" "ca" "cert" "key" }}
+{{- with get $prometheus.secret (printf "%sKey" $file) }}
+{{- $_ := required (printf "Set prometheus.secret.name to the Secret that holds %s" .) $prometheus.secret.name }}
+- --prometheus-{{ $file }}-file=/etc/sla-planner/prometheus/{{ . }}
+{{- end }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,79 @@
+{{- define "sla-planner.rules" -}}
+{{- $writes := not .Values.dryRun -}}
+{{- $targets := dict
+  "Deployment" "apps/deployments"
+  "StatefulSet" "apps/statefulsets"
+  "LeaderWorkerSet" "leaderworkerset.x-k8s.io/leaderworkersets"
+  "DynamoGraphDeployment" "nvidia.com/dynamographdeploymentscalingadapters"
+-}}
+- apiGroups: [sla-planner.dev]
+  resources: [slapolicies]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch{{ if and $writes .Values.rbac.podDeletionCost }}, patch{{ end }}]
+# To notice another autoscaler on the same workload.
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list, watch]
+- apiGroups: [keda.sh]
+  resources: [scaledobjects]
+  verbs: [list, watch]
+{{- range .Values.rbac.targets }}
+{{- $resource := get $targets . }}
+- apiGroups: [{{ dir $resource }}]
+  resources: [{{ base $resource }}]
+  verbs: [list, watch]
+- apiGroups: [{{ dir $resource }}]
+  resources: [{{ base $resource }}/scale]
+  verbs: [get{{ if $writes }}, patch{{ end }}]
+{{- end }}
+{{- if has "DynamoGraphDeployment" .Values.rbac.targets }}
+# A graph has no scale subresource, so one without an adapter is patched itself.
+- apiGroups: [nvidia.com]
+  resources: [dynamographdeployments]
+  verbs: [list, watch{{ if $writes }}, patch{{ end }}]
+{{- end }}
+{{- if $writes }}
+- apiGroups: [sla-planner.dev]
+  resources: [slapolicies/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- with .Values.rbac.extraRules }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $name := include "sla-planner.name" . }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .Values.namespaces) }}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "sla-planner.labels" $ | nindent 4 }}
+rules:
+  {{- include "sla-planner.rules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "sla-planner.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+{{ include "sla-planner.subjects" $ }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,11 @@
+# vLLM with each replica doing both prefill and decode. This is a whole policy: the engine, the pods' series,
+# their GPUs and their start-up time are all found.
+apiVersion: sla-planner.dev/v1alpha1
+kind: SLAPolicy
+metadata: {name: llama, namespace: serving}
+spec:
+  objective: {ttft: 1s, itl: 50ms, attainment: 95%}
+  components:
+    aggregated:
+      scaleTargetRef: {kind: Deployment, name: llama}
+      maxReplicas: 16

@@ -1,0 +1,157 @@
+"""The chart and the plain manifests on a real API server. test_install.py runs the planner that they describe."""
+
+import json
+import tomllib
+
+import pytest
+import yaml
+
+from sla_planner.cli._run import run as run_command
+from tests.stack import ROOT, run, wait_for
+
+CHART = ROOT / "manifests/chart"
+URL = {"url": "http://127.0.0.1:9090"}
+EVERYTHING = {
+    "prometheus": {
+        **URL,
+        "username": "planner",
+        "headers": {"X-Scope-OrgID": 'team "a": #1'},
+        "params": {"namespace": "serving"},
+        "secret": {"name": "login", "passwordKey": "password", "caKey": "ca", "certKey": "crt", "keyKey": "key"},
+    },
+    "selector": "shard in (a, b)",
+    "gpuPools": {"h100": 1_000_000},
+    "image": {"digest": "sha256:" + "0" * 64},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    "prometheusRule": {"enabled": True, "runbookUrl": "https://wiki.example/runbooks"},
+    "dashboards": {"enabled": True, "annotations": {"grafana_folder": "LLM"}},
+    "imagePullSecrets": [{"name": "registry"}],
+    "nodeSelector": {"pool": "system"},
+    "tolerations": [{"key": "system", "operator": "Exists"}],
+    "podAnnotations": {"team": "platform"},
+    "extraArgs": ["--record=/tmp/decisions.jsonl"],
+    "extraEnv": [{"name": "TZ", "value": "UTC"}],
+}
+
+
+def helm(*args, values, check=True):
+    return run("helm", *args, CHART, "--values=-", stdin=json.dumps({"prometheus": URL} | values), check=check)
+
+
+def render(values, namespace="ops"):
+    text = helm("template", "test", f"--namespace={namespace}", values=values).stdout
+    return [document for document in yaml.safe_load_all(text) if document]
+
+
+def only(kind, objects):
+    (found,) = (each for each in objects if each["kind"] == kind)
+    return found
+
+
+def allowed(cluster, account, verb, resource, namespace, name=""):
+    resource, _, group = resource.partition(".")
+    resource, _, subresource = resource.partition("/")
+    action = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    review = {
+        "user": f"system:serviceaccount:{account}",
+        "resourceAttributes": action | {"namespace": namespace, "name": name},
+    }
+    response = cluster.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", json={"spec": review})
+    return response.json()["status"]["allowed"]
+
+
+def test_the_chart_lints_and_carries_the_packages_version():
+    helm("lint", "--strict", values=EVERYTHING)
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"prometheus": {}}, "Set prometheus.url"),
+        ({"prometheus": {"url": "prometheus:9090"}}, "/prometheus/url"),
+        ({"prometheus": {**URL, "secret": {"tokenKey": "token"}}}, "Set prometheus.secret.name"),
+        ({"prometheus": {**URL, "serviceAccountToken": True, "secret": {"name": "a", "tokenKey": "b"}}}, "not both"),
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"interval": 15}, "/interval"),
+        ({"gpuPools": {"h100": 0}}, "/gpuPools/h100"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, complaint):
+    result = helm("template", values=values, check=False)
+    assert result.returncode
+    assert complaint in result.stderr
+
+
+def test_every_argument_is_one_that_the_planner_parses():
+    container = only("Deployment", render(EVERYTHING))["spec"]["template"]["spec"]["containers"][0]
+    command, *arguments = container["args"]
+    given, leftover, _ = run_command.make_parser(run_command.context_class(run_command)).parse_args(arguments)
+    assert (command, leftover) == ("run", [])
+    values = [value for each in given.values() for value in (each if isinstance(each, list) else [each])]
+    assert {'X-Scope-OrgID: team "a": #1', "shard in (a, b)", "h100=1000000", "ops/test-sla-planner"} <= set(values)
+    assert "/etc/sla-planner/prometheus/password" in values
+    assert "/etc/sla-planner/prometheus" in [mount["mountPath"] for mount in container["volumeMounts"]]
+
+
+def test_every_option_is_accepted_by_the_api_server_and_the_operators_schemas(cluster, namespace, shared_data):
+    cluster.apply(
+        *(shared_data / f"crds/monitoring.coreos.com_{kind}.yaml" for kind in ("servicemonitors", "prometheusrules"))
+    )
+    objects = render(EVERYTHING, namespace)
+    cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f-", stdin=yaml.safe_dump_all(objects))
+
+    rules = (ROOT / "alerts/rules.yaml").read_text().replace("docs/runbooks.md", "https://wiki.example/runbooks")
+    assert only("PrometheusRule", objects)["spec"] == yaml.safe_load(rules)
+    pages = [json.loads(text) for each in objects if each["kind"] == "ConfigMap" for text in each["data"].values()]
+    assert pages == [json.loads(path.read_text()) for path in sorted((ROOT / "dashboards").glob("*.json"))]
+    monitor, service = only("ServiceMonitor", objects)["spec"], only("Service", objects)
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+
+
+def test_a_namespaced_install_can_scale_only_there_and_do_little_else(cluster, namespace):
+    serving, account = cluster.new_namespace(), f"{namespace}:test-sla-planner"
+    objects = render({"namespaces": [serving]}, namespace)
+    assert [each["kind"] for each in objects if each["kind"].startswith("Cluster")] == []
+    cluster.apply(*objects)
+    wait_for(lambda: allowed(cluster, account, "patch", "deployments/scale.apps", serving), "the Role")
+    wait_for(
+        lambda: allowed(cluster, account, "update", "leases.coordination.k8s.io", namespace, "test-sla-planner"),
+        "the Role for the Lease",
+    )
+    for request in [
+        ("patch", "deployments/scale.apps", "default"),
+        ("list", "pods", "default"),
+        ("patch", "deployments.apps", serving),
+        ("delete", "pods", serving),
+        ("get", "secrets", serving),
+        ("get", "secrets", namespace),
+        ("patch", "slapolicies.sla-planner.dev", serving),
+        ("update", "leases.coordination.k8s.io", namespace, "another"),
+    ]:
+        assert not allowed(cluster, account, *request), request
+
+
+def test_a_dry_run_may_only_read_and_runs_alone():
+    objects = render({"dryRun": True, "rbac": {"aggregateToUserRoles": False}})
+    verbs = {verb for each in objects for rule in each.get("rules", ()) for verb in rule["verbs"]}
+    assert verbs == {"get", "list", "watch"}
+    assert only("Deployment", objects)["spec"]["replicas"] == 1
+
+
+def test_the_plain_manifests_give_pods_under_restricted_pod_security(cluster):
+    """Pod Security only warns about a Deployment, so the proof is that its Pods appear."""
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "--kustomize", ROOT / "manifests")
+    assert (
+        cluster.get("namespace", "sla-planner")["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
+        == "restricted"
+    )
+    pod, *_ = wait_for(lambda: cluster.get("pods", namespace="sla-planner")["items"], "the planner's pods")
+    settings = cluster.get(
+        "configmap", pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"], "sla-planner"
+    )
+    assert "PROMETHEUS_URL" in settings["data"]
+    account = "sla-planner:sla-planner"
+    wait_for(lambda: allowed(cluster, account, "patch", "statefulsets/scale.apps", "default"), "the ClusterRole")
