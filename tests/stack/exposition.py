@@ -58,9 +58,9 @@ class _Page:
         self.values[f"{name}_sum", labels] += value * times
         self.values[f"{name}_count", labels] += times
 
-    def text(self, extra_labels="", suffix=""):
+    def text(self, extra_labels="", suffix="", buckets=True):
         lines = [f"{name}{{{extra_labels}{labels}}} {value}{suffix}\n" for (name, labels), value in self.values.items()]
-        for (name, labels), (edges, counts) in self._buckets.items():
+        for (name, labels), (edges, counts) in self._buckets.items() if buckets else ():
             for edge, count in zip((*edges, "+Inf"), accumulate(counts), strict=True):
                 lines.append(f'{name}_bucket{{{extra_labels}{labels},le="{edge}"}} {count}{suffix}\n')
         return "".join(lines)
@@ -119,8 +119,12 @@ class ExposedFleet:
     def advance(self, seconds, rate_per_s, input_tokens=1000, output_tokens=100):
         """Serve Poisson arrivals, with lognormal lengths of these means."""
         times = np.sort(self._rng.uniform(self.now_s, self.now_s + seconds, self._rng.poisson(rate_per_s * seconds)))
+        self.replay(seconds, generate_trace(self._rng, times, input_tokens, output_tokens))
+
+    def replay(self, seconds, trace):
+        """Serve the trace's requests of the next `seconds`."""
+        requests = trace.requests(self.now_s, self.now_s + seconds)
         self.now_s += seconds
-        requests = generate_trace(self._rng, times, input_tokens, output_tokens).requests()
         finished = self._fleet.serve(requests, self.now_s, self.slowdown)
         self._latencies += [(request.first_token_s - request.arrival_s, _itl_s(request)) for request in finished]
         for pod, worker in self.workers.items():
@@ -136,6 +140,16 @@ class ExposedFleet:
 
     def frontend_metrics(self):
         return self.frontend.text()
+
+    def scrape(self, namespace, unix_s, worker_histograms=True):
+        """What Prometheus would store of every pod now, as OpenMetrics for promtool."""
+        pages = [(pod, worker.page, worker_histograms) for pod, worker in self.workers.items()]
+        pages += [("frontend-0", self.frontend, True)] * (self.engine == "dynamo")
+        texts = []
+        for pod, page, buckets in pages:
+            target = f'namespace="{namespace}",pod="{pod}",job="{self.engine}",instance="{pod}:8000"'
+            texts.append(f"up{{{target}}} 1 {unix_s}\n{page.text(f'{target},', f' {unix_s}', buckets)}")
+        return "".join(texts)
 
     def attainment(self, ttft_s, itl_s):
         """The share of finished requests that met both objectives."""
@@ -251,24 +265,3 @@ class ExposedFleet:
         if worker.role == Role.PREFILL:
             return request.arrival_s, request.prefill_start_s, request.queued_s, request.queued_s
         return request.queued_s, max(request.prefill_start_s, request.queued_s), request.first_token_s, request.finish_s
-
-
-class Backfill:
-    """What Prometheus would have scraped from a fleet, as OpenMetrics for promtool."""
-
-    def __init__(self, fleet, namespace):
-        self._fleet, self._namespace = fleet, namespace
-        self._chunks = []
-
-    def scrape(self, unix_s):
-        pages = {pod: (worker.role.value, worker.page) for pod, worker in self._fleet.workers.items()}
-        if self._fleet.engine == "dynamo":
-            pages["frontend-0"] = "frontend", self._fleet.frontend
-        for pod, (job, page) in pages.items():
-            target = f'namespace="{self._namespace}",pod="{pod}",job="{job}",instance="{pod}:8000"'
-            self._chunks.append(f"up{{{target}}} 1 {unix_s}\n{page.text(f'{target},', f' {unix_s}')}")
-
-    def write(self, path):
-        with path.open("w") as file:
-            file.writelines((*self._chunks, "# EOF\n"))
-        return path

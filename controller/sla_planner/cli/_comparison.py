@@ -1,7 +1,7 @@
 """What demo, simulate and backtest share: the options for their output, the progress bar and the printing."""
 
-import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -33,26 +33,16 @@ class Duration(click.ParamType[float]):
         return seconds
 
 
+def option(name: str, text: str, *aliases: str, **settings: Any) -> Callable[[Command], Command]:
+    variable = f"SLA_PLANNER_{name.upper().replace('-', '_')}"
+    return click.option(f"--{name}", *aliases, envvar=variable, help=text, **settings)
+
+
 def output_options(command: Command) -> Command:
-    report = click.option(
-        "--report",
-        envvar="SLA_PLANNER_REPORT",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=_check_report,
-        help="Also write a self-contained HTML report to this file.",
-    )
-    as_json = click.option(
-        "--json", "as_json", envvar="SLA_PLANNER_JSON", is_flag=True, help="Print the result as JSON."
-    )
-    price = click.option(
-        "--gpu-price",
-        envvar="SLA_PLANNER_GPU_PRICE",
-        type=click.FloatRange(min=0),
-        callback=_check_price,
-        metavar="DOLLARS",
-        help="What one GPU costs for an hour, to show money too.",
-    )
-    return price(as_json(report(command)))
+    file = click.Path(dir_okay=False, writable=True, path_type=Path)
+    command = option("report", "Also write a self-contained HTML report.", type=file, callback=_check_report)(command)
+    command = option("json", "Print the result as JSON.", "as_json", is_flag=True)(command)
+    return option("gpu-price", "Dollars for a GPU-hour, to show money too.", type=_price, metavar="PRICE")(command)
 
 
 def _check_report(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
@@ -64,10 +54,10 @@ def _check_report(ctx: click.Context, param: click.Parameter, path: Path | None)
     return path
 
 
-def _check_price(ctx: click.Context, param: click.Parameter, price: float | None) -> float | None:
-    if price is not None and not math.isfinite(price):
-        raise click.BadParameter("write it like 2.50")
-    return price
+def _price(text: str) -> float:
+    if not re.fullmatch(r"\$?\d{0,6}\.?\d{1,6}", text.strip()):
+        raise ValueError(f"{text!r} is not a price; write it like 2.50")
+    return float(text.strip().removeprefix("$"))
 
 
 def show(

@@ -1,16 +1,11 @@
 """`sla-planner simulate`: the planner and its rivals on a request trace."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from sla_planner.cli._comparison import Command, Duration, output_options, show
-
-
-def _option(name: str, text: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option(f"--{name}", envvar=f"SLA_PLANNER_{name.upper().replace('-', '_')}", help=text, **settings)
+from sla_planner.cli._comparison import Duration, option, output_options, show
 
 
 def _share(text: str) -> float:
@@ -21,18 +16,18 @@ def _share(text: str) -> float:
 
 @click.command()
 @click.argument("trace", type=click.Path(dir_okay=False, path_type=Path))
-@_option("profile", "A folder from Dynamo's profiler.", required=True, type=click.Path(path_type=Path), metavar="DIR")
-@_option("ttft", "The longest acceptable time to first token.", required=True, type=Duration("1ms", "1h"))
-@_option("itl", "The longest acceptable inter-token latency.", required=True, type=Duration("0.1ms", "1m"))
-@_option("attainment", "The share of requests that must meet both.", default="95%", type=_share, metavar="SHARE")
-@_option("aggregated", "One component does both prefill and decode.", is_flag=True)
-@_option("gpus-per-replica", "As in the profiled replica.", default=1, type=click.IntRange(1, 1024))
-@_option("startup", "How long a new replica takes to serve.", default="2m", type=Duration("0s", "2h"))
-@_option("max-replicas", "The most replicas of each component.", default=256, type=click.IntRange(1, 1000))
-@_option("time-column", "For another format: the column or key of the arrival time.", metavar="NAME")
-@_option("input-column", "That of the input tokens.", metavar="NAME")
-@_option("output-column", "That of the output tokens.", metavar="NAME")
-@_option("time-unit", "The unit of times that are plain numbers.", type=click.Choice(["s", "ms", "us", "ns"]))
+@option("profile", "A folder from Dynamo's profiler.", required=True, type=click.Path(path_type=Path), metavar="DIR")
+@option("ttft", "The longest acceptable time to first token.", required=True, type=Duration("1ms", "1h"))
+@option("itl", "The longest acceptable inter-token latency.", required=True, type=Duration("0.1ms", "1m"))
+@option("attainment", "The share of requests that must meet both.", default="95%", type=_share, metavar="SHARE")
+@option("aggregated", "One component does both prefill and decode.", is_flag=True)
+@option("gpus-per-replica", "As in the profiled replica.", default=1, type=click.IntRange(1, 1024))
+@option("startup", "How long a new replica takes to serve.", default="2m", type=Duration("0s", "2h"))
+@option("max-replicas", "The most replicas of each component.", default=256, type=click.IntRange(1, 1000))
+@option("time-column", "For another format: the column or key of the arrival time.", metavar="NAME")
+@option("input-column", "That of the input tokens.", metavar="NAME")
+@option("output-column", "That of the output tokens.", metavar="NAME")
+@option("time-unit", "The unit of times that are plain numbers.", type=click.Choice(["s", "ms", "us", "ns"]))
 @output_options
 def simulate(
     trace: Path, profile: Path, gpu_price: float | None, as_json: bool, report: Path | None, **given: Any

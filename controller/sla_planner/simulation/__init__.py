@@ -1,5 +1,6 @@
 """What the planner would do: simulated fleets, the traffic to feed them, the rivals to beat, and the report."""
 
+from sla_planner.simulation._backtest import Backtest, backtest
 from sla_planner.simulation._comparison import Comparison
 from sla_planner.simulation._demo import demo
 from sla_planner.simulation._json import to_json
@@ -10,10 +11,12 @@ from sla_planner.simulation._terminal import print_comparison, progress_bar
 from sla_planner.simulation._trace_files import Columns, read_trace
 
 __all__ = [
+    "Backtest",
     "Columns",
     "Comparison",
     "Plan",
     "Progress",
+    "backtest",
     "demo",
     "print_comparison",
     "progress_bar",

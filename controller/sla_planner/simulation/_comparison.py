@@ -88,9 +88,12 @@ class Comparison:
 
     @property
     def needs_more_gpus(self) -> bool:
-        """What ran missed the objective, and was smaller at its largest than the planner makes it."""
+        """What ran missed the objective, and the planner gives some component more replicas, or would if allowed."""
         planner, actual = self.alternatives["planner"], self.alternatives.get("actual")
-        return actual is not None and not self.meets(actual) and self.peak_gpus(planner) > self.peak_gpus(actual)
+        if actual is None or self.meets(actual):
+            return False
+        peaks = planner.outcome.peak_replicas, actual.outcome.peak_replicas
+        return any(peaks[0][role] > peaks[1][role] for role in peaks[0]) or self._limited(Reason.AT_MAXIMUM) > 0
 
     def meets(self, alternative: Alternative) -> bool:
         return alternative.outcome.attainment >= self.objective.attainment
@@ -118,12 +121,13 @@ class Comparison:
         if self.gpu_price is not None:
             money = format_amount(abs(self.saving) * baseline.outcome.gpu_hours * self.gpu_price)
             result += f", {'saving' if self.saving > 0 else 'costing another'} ${money}"
-        if self.needs_more_gpus:
-            return (
-                f"More GPUs are needed: what ran attained only {format_share(baseline.outcome.attainment)}. With up to "
-                f"{self.peak_gpus(planner)} GPUs in place of {self.peak_gpus(baseline)}, the planner {result}."
-            )
-        return f"The planner {result}."
+        if "actual" not in self.alternatives or self.meets(baseline):
+            return f"The planner {result}."
+        lead = "More GPUs are needed: what" if self.needs_more_gpus else "What"
+        return (
+            f"{lead} ran attained only {format_share(baseline.outcome.attainment)}. "
+            f"With up to {self.peak_gpus(planner)} GPUs, the planner {result}."
+        )
 
     @property
     def warnings(self) -> list[str]:
@@ -134,7 +138,7 @@ class Comparison:
                 "the best that is possible. Allow more GPUs, relax the objective or use faster replicas."
             )
         for reason in _LIMITS:
-            if (share := self.timeline.limits[reason] / len(self.timeline.fallback)) >= _NOTABLE_SHARE:
+            if share := self._limited(reason):
                 warnings.append(f"The planner reported {reason} for {share:.0%} of the time. {reason.advice}")
         return warnings
 
@@ -152,6 +156,11 @@ class Comparison:
         if self.setup.start_s:
             return f"{datetime.fromtimestamp(self.setup.start_s + offset_s, UTC):%Y-%m-%d %H:%M}Z"
         return f"{offset_s // 3600:02.0f}:{offset_s % 3600 // 60:02.0f}"
+
+    def _limited(self, reason: Reason) -> float:
+        """The share of the time for which this limit was in force, or 0 if that is too little to matter."""
+        share = self.timeline.limits[reason] / len(self.timeline.fallback)
+        return share if share >= _NOTABLE_SHARE else 0.0
 
     def _stretches(self, values: Sequence[T | None]) -> list[tuple[T, float, float]]:
         stretches, index = [], 0

@@ -8,29 +8,17 @@ from sla_planner.simulation._comparison import Comparison, alternative, fleet_as
 from sla_planner.simulation._hardware import Hardware
 from sla_planner.simulation._planner import run_planner
 from sla_planner.simulation._rivals import Rivals
-from sla_planner.simulation._run import Progress, Setup, no_progress
+from sla_planner.simulation._run import Progress, no_progress
 from sla_planner.simulation._service import TraceService
 from sla_planner.simulation._simulate import Plan
 from sla_planner.simulation._traffic import Trace, generate_trace
 
 _HOUR_S = 3600
-_INTERVAL_S = 60.0
-_PLAN = Plan(ttft_s=4.0, itl_s=0.06, gpus_per_replica=4, startup_s=180.0, max_replicas=16)
-_INPUT_TOKENS, _OUTPUT_TOKENS = 5000, 700
-_RATE_BY_HOUR = {
-    0: 0.5,
-    3: 0.25,
-    6: 0.4,
-    8: 1.2,
-    10: 2.1,
-    11: 2.3,
-    12.5: 1.6,
-    14.5: 2.2,
-    17: 1.5,
-    19: 0.8,
-    21: 1.1,
-    24: 0.5,
-}
+_INTERVAL_S = 120.0  # with a modest request rate, this keeps the run to a few seconds
+_PLAN = Plan(ttft_s=5.0, itl_s=0.06, gpus_per_replica=4, startup_s=120.0, max_replicas=16)
+_INPUT_TOKENS, _OUTPUT_TOKENS = 6000, 900
+_HOURS = (0, 3, 6, 8, 10, 11, 12.5, 14.5, 17, 19, 21, 24)
+_REQUESTS_PER_S = (0.35, 0.2, 0.3, 0.8, 1.5, 1.7, 1.1, 1.6, 1.0, 0.55, 0.75, 0.35)
 _OUTAGE_H = (12.0, 12.5)
 _SLOW_H, _SLOWDOWN = (18.0, 20.0), 1.15
 _NEAR_BEST_FIXED = {Role.PREFILL: 5, Role.DECODE: 5}  # where the search for it starts
@@ -49,7 +37,7 @@ _PROFILE = Profile(
 
 
 def demo(progress: Progress = no_progress) -> Comparison:
-    setup: Setup = _PLAN.setup("demo")
+    setup = _PLAN.setup("demo")
     hardware = Hardware(_PROFILE)
     service = TraceService(_day(), hardware, setup.roles, _INTERVAL_S, _slowdown)
     fixed = Rivals(setup, service, progress).best_fixed(near=_NEAR_BEST_FIXED)
@@ -77,7 +65,7 @@ def demo(progress: Progress = no_progress) -> Comparison:
 def _day() -> Trace:
     rng = np.random.default_rng(0)
     seconds = np.arange(24 * _HOUR_S)
-    counts = rng.poisson(np.interp(seconds / _HOUR_S, list(_RATE_BY_HOUR), list(_RATE_BY_HOUR.values())))
+    counts = rng.poisson(np.interp(seconds / _HOUR_S, _HOURS, _REQUESTS_PER_S))
     arrival_s = np.sort(np.repeat(seconds, counts) + rng.random(counts.sum()))
     return generate_trace(rng, arrival_s, _INPUT_TOKENS, _OUTPUT_TOKENS)
 

@@ -5,6 +5,7 @@ queues, first come first served, and its wait is added to TTFT.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from math import log2
 
@@ -48,9 +49,10 @@ class Demand:
 
 
 class FlowService:
-    def __init__(self, demand: Demand, hardware: Hardware, roles: Iterable[Role], burstiness: float = 1.0) -> None:
-        """`burstiness` is the squared coefficient of variation of the gaps between arrivals: 1 is Poisson."""
-        self.hardware, self.interval_s, self.burstiness = hardware, demand.interval_s, burstiness
+    def __init__(self, demand: Demand, hardware: Hardware, roles: Iterable[Role]) -> None:
+        self.hardware, self.interval_s = hardware, demand.interval_s
+        self.burstiness = 1.0  # the squared coefficient of variation of the gaps between arrivals: 1 is Poisson
+        self.overhead_s = 0.0  # the part of TTFT that keeps no replica busy
         self.intervals, self.requests = len(demand.arrivals), float(np.nansum(demand.arrivals))
         self._demand = demand
         self._input_shape, self._output_shape = kept(demand.input_shape), kept(demand.output_shape)
@@ -69,6 +71,12 @@ class FlowService:
             ]
             for role in self._replicas
         }
+
+    def tuned(self, burstiness: float, overhead_s: float) -> "FlowService":
+        """A copy that shares what has been measured."""
+        other = copy(self)
+        other.burstiness, other.overhead_s = burstiness, overhead_s
+        return other
 
     def capacity_per_s(self, role: Role, index: int) -> float:
         """The most requests that one replica could serve in this interval."""
@@ -94,7 +102,9 @@ class FlowService:
         prompts, answers = self._input_shape * mix.input_tokens, self._output_shape * mix.output_tokens
         bottleneck = min(capacities, key=capacities.__getitem__)
         left = backlog + arrivals - served
-        ttft_s = self._queueing_s(index, backlog, served, capacities[bottleneck]) if served and backlog + left else 0.0
+        ttft_s: Floats | float = self.overhead_s
+        if served and backlog + left:
+            ttft_s = ttft_s + self._queueing_s(index, backlog, served, capacities[bottleneck])
         gauges = {}
         for role, capacity in capacities.items():
             wait_s, first_s, itl_s = self._latencies(role, index, served / capacity if served else 0.0, ready[role])

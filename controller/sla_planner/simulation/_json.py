@@ -57,7 +57,7 @@ def _alternative(comparison: Comparison, alternative: Alternative) -> dict[str, 
         "cost": None if cost is None else round(cost, 2),
         "peak_gpus": comparison.peak_gpus(alternative),
         "mean_replicas": {role: _number(np.nanmean(counts)) for role, counts in outcome.replicas.items()},
-        "peak_replicas": {role: round(np.nanmax(counts)) for role, counts in outcome.replicas.items()},
+        "peak_replicas": outcome.peak_replicas,
     }
 
 

@@ -61,6 +61,10 @@ class Outcome:
     gpu_hours: float
     replicas: dict[Role, Floats]  # held in each interval, starting and draining ones too; NaN in a gap
 
+    @property
+    def peak_replicas(self) -> Counts:
+        return {role: round(np.nanmax(counts)) for role, counts in self.replicas.items()}
+
     @classmethod
     def of(cls, setup: Setup, interval_s: float, attainment: float, replicas: dict[Role, Floats]) -> "Outcome":
         gpu_intervals = sum(np.nansum(counts) * setup.gpus_per_replica[role] for role, counts in replicas.items())

@@ -35,11 +35,15 @@ class Trace:
         return counts, prompts / counts.clip(min=1), answers / counts.clip(min=1)
 
 
+def length_shape(rng: np.random.Generator, count: int) -> Floats:
+    """Lognormal lengths with a mean of 1."""
+    return rng.lognormal(-(_LENGTH_SPREAD**2) / 2, _LENGTH_SPREAD, count)
+
+
 def generate_trace(rng: np.random.Generator, arrival_s: Floats, input_tokens: float, output_tokens: float) -> Trace:
     """Requests at these times, with lognormal lengths of these means."""
 
     def lengths(mean: float) -> NDArray[np.int64]:
-        factors = rng.lognormal(-(_LENGTH_SPREAD**2) / 2, _LENGTH_SPREAD, len(arrival_s))
-        return np.rint(mean * factors).clip(min=1).astype(np.int64)
+        return np.rint(mean * length_shape(rng, len(arrival_s))).clip(min=1).astype(np.int64)
 
     return Trace(arrival_s, lengths(input_tokens), lengths(output_tokens))

@@ -1,0 +1,133 @@
+"""What really ran, interval by interval: the demand, the replicas and the latencies. A gap is NaN, never zero."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import dropwhile
+
+import numpy as np
+
+from sla_planner.errors import PlannerError
+from sla_planner.planning import Cause, Histogram, Latency, Missing, MissShare, Snapshot, Traffic, miss_share
+from sla_planner.policy import Objective, Role
+from sla_planner.simulation._flow import Demand
+from sla_planner.simulation._hardware import Floats
+from sla_planner.simulation._steady import DRAWN
+from sla_planner.simulation._traffic import length_shape
+
+_SHAPE_INTERVALS = 200  # whose length histograms are pooled
+
+
+class History:
+    """It starts with the first interval that has data."""
+
+    def __init__(self, snapshots: Sequence[Snapshot], interval_s: float) -> None:
+        recorded = list(dropwhile(_gap, snapshots))
+        self.gap_causes = Counter(cause.reason for snapshot in recorded if (cause := _gap(snapshot)))
+        if not recorded:
+            raise _nothing_recorded(snapshots)
+        self.interval_s, self.start_s = interval_s, recorded[0].time_s - interval_s
+        self._snapshots = [None if _gap(snapshot) else snapshot for snapshot in recorded]
+        self.arrivals = self._traffic(lambda traffic: traffic.arrivals_per_s) * interval_s
+        self.mean_s: dict[Latency, Floats] = {
+            "ttft": self._traffic(lambda traffic: traffic.ttft_s),
+            "itl": self._traffic(lambda traffic: traffic.itl_s),
+        }
+        self.replicas = {role: self._replicas(role) for role in recorded[0].workloads}
+        if not np.nansum(self.arrivals):
+            raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
+
+    def demand(self) -> Demand:
+        prompts, answers = (lambda traffic: traffic.input_tokens), (lambda traffic: traffic.output_tokens)
+        cached_share = self._traffic(lambda traffic: traffic.cached_share)
+        return Demand(
+            interval_s=self.interval_s,
+            arrivals=self.arrivals,
+            input_tokens=_filled(self._traffic(prompts), "the length of prompts"),
+            output_tokens=_filled(self._traffic(answers), "the length of answers"),
+            cached_share=np.nan_to_num(cached_share).clip(max=0.99),  # unknown is none cached, which errs dear
+            input_shape=self._shape(prompts, seed=1),
+            output_shape=self._shape(answers, seed=2),
+        )
+
+    def batch_limit(self, role: Role) -> int | None:
+        """The last one that the engines showed."""
+        limits = self._column(lambda snapshot: snapshot.readings.engines[role].batch_limit)
+        return int(limits[limits >= 1][-1]) if (limits >= 1).any() else None
+
+    def missed(self, objective: Objective, idle_itl_s: float = 0.0) -> MissShare:
+        """The share of all requests that missed the objective, with the bounds that the buckets prove."""
+        shares, weights = [], []
+        for traffic in (snapshot.readings.traffic for snapshot in self._snapshots if snapshot):
+            if isinstance(traffic.ttft_s, Histogram):
+                ttft = miss_share(traffic.ttft_s, objective.ttft_s)
+                itl = _miss_share_above_floor(traffic.itl_s, objective.itl_s, idle_itl_s)
+                either = 1 - (1 - ttft.estimate) * (1 - itl.estimate)
+                shares.append((either, max(ttft.low, itl.low), min(ttft.high + itl.high, 1)))
+                weights.append(sum(traffic.ttft_s.rates))
+        if not sum(weights):
+            raise PlannerError("the history holds no TTFT; sla-planner doctor shows what is missing")
+        return MissShare(*np.average(shares, axis=0, weights=weights).tolist())
+
+    def _column(self, read: Callable[[Snapshot], float | Histogram | Missing]) -> Floats:
+        values = (read(snapshot) if snapshot else None for snapshot in self._snapshots)
+        means = (value.mean if isinstance(value, Histogram) else value for value in values)
+        return np.array([mean if isinstance(mean, int | float) else np.nan for mean in means], dtype=float)
+
+    def _traffic(self, read: Callable[[Traffic], float | Histogram | Missing]) -> Floats:
+        return self._column(lambda snapshot: read(snapshot.readings.traffic))
+
+    def _replicas(self, role: Role) -> Floats:
+        return self._column(lambda snapshot: w if isinstance(w := snapshot.workloads[role], Missing) else w.ready)
+
+    def _shape(self, read: Callable[[Traffic], Histogram | Missing], seed: int) -> Floats:
+        """Lengths over their interval's mean, drawn from the histograms of intervals spread over the history."""
+        rng = np.random.default_rng(seed)
+        readings = (read(snapshot.readings.traffic) for snapshot in self._snapshots if snapshot)
+        histograms = [each for each in readings if isinstance(each, Histogram) and each.edges and sum(each.rates)]
+        if not histograms:
+            return length_shape(rng, DRAWN)
+        rates = np.array([sum(histogram.rates) for histogram in histograms])
+        chosen = rng.choice(len(histograms), _SHAPE_INTERVALS, p=rates / rates.sum())
+        shapes = [_draw_shape(rng, histograms[index], DRAWN // _SHAPE_INTERVALS) for index in chosen]
+        return rng.permutation(np.concatenate(shapes))
+
+
+def _gap(snapshot: Snapshot) -> Cause | None:
+    """Why this interval's demand or fleet is unknown, or may read too low."""
+    readings = snapshot.readings
+    parts = (*readings.doubts, readings.traffic.arrivals_per_s, *snapshot.workloads.values())
+    return next((part for part in parts if isinstance(part, Cause)), None)
+
+
+def _nothing_recorded(snapshots: Sequence[Snapshot]) -> PlannerError:
+    causes = Counter(filter(None, map(_gap, snapshots)))
+    if not causes:
+        return PlannerError("Prometheus holds no history for this policy; choose a longer --since")
+    cause = causes.most_common(1)[0][0]
+    return PlannerError(f"no part of the history can be used ({cause.reason}): {cause.detail}. {cause.reason.advice}")
+
+
+def _filled(means: Floats, what: str) -> Floats:
+    """An interval in which nothing finished takes its neighbours' lengths."""
+    known = np.flatnonzero(means > 0)
+    if not len(known):
+        raise PlannerError(f"the history does not hold {what}; sla-planner doctor shows what is missing")
+    return np.interp(np.arange(len(means)), known, means[known])
+
+
+def _draw_shape(rng: np.random.Generator, histogram: Histogram, count: int) -> Floats:
+    """Evenly on a log scale within each bucket. The open ones at the ends are taken to span a factor of two."""
+    edges = [edge for edge in histogram.edges if edge > 0] or [histogram.mean]
+    logs = np.log(np.maximum([edges[0] / 2, *histogram.edges, edges[-1] * 2], min(edges[0] / 2, 1)))
+    lengths = np.exp(np.interp(rng.random(count), np.r_[0, np.cumsum(histogram.rates)] / sum(histogram.rates), logs))
+    return np.asarray(lengths / lengths.mean())
+
+
+def _miss_share_above_floor(histogram: Histogram | Missing, limit_s: float, floor_s: float) -> MissShare:
+    """ITL is an idle replica's step plus an excess, and only the excess is spread as widely as TTFT is."""
+    if isinstance(histogram, Missing):
+        return MissShare(0.0, 0.0, 0.0)  # no request had a second token
+    floor_s = min(floor_s, 0.98 * histogram.mean, 0.98 * limit_s)
+    edges = tuple(max(edge - floor_s, 0.0) for edge in histogram.edges)
+    return miss_share(replace(histogram, edges=edges, mean=histogram.mean - floor_s), limit_s - floor_s)

@@ -1,0 +1,123 @@
+"""A simulated fleet in the likeness of the one that ran, and how close a likeness it is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sla_planner.planning import DecodePoint, Latency, PerformanceModel, PrefillPoint, Profile
+from sla_planner.policy import Objective, Role
+from sla_planner.simulation._comparison import Reproduction
+from sla_planner.simulation._flow import Demand, FlowService
+from sla_planner.simulation._hardware import BATCH_LIMIT, PASS_TOKENS, Floats, Hardware
+from sla_planner.simulation._history import History
+from sla_planner.simulation._planner import Fit
+from sla_planner.simulation._run import Progress
+
+_BURSTINESS = (1.0, 0.5, 2.0, 4.0, 8.0, 16.0, 32.0)  # squared CVs of the gaps between arrivals; a tie goes to Poisson
+_SEEN = (0.05, 0.5, 0.95)  # quantiles of the lengths, between which the model is taken at its word
+_LARGEST_BATCH = 1024  # engines that allow more are bound by their cache first
+_BATCHES = 24  # points along each sweep of the model
+
+
+@dataclass(frozen=True)
+class Likeness:
+    service: FlowService
+    reproduction: Reproduction
+    fits: dict[Latency, Fit]
+
+
+def imitate(history: History, model: PerformanceModel, objective: Objective, progress: Progress) -> Likeness:
+    """Timings come from the model. What metrics do not show, burstiness and overhead, is chosen to fit the record."""
+    demand, roles = history.demand(), list(history.replicas)
+    limit = min(history.batch_limit(roles[-1]) or BATCH_LIMIT, _LARGEST_BATCH)
+    service = FlowService(demand, Hardware(_profile(model, demand, limit), limit), roles)
+    observed = 1 - history.missed(objective, model.step_time_s(0, 0)).estimate
+    trials = []
+    for done, burstiness in enumerate(_BURSTINESS):
+        progress("Fitting the simulated fleet", done, len(_BURSTINESS))
+        trial = service.tuned(burstiness, overhead_s=0.0)
+        _, means_s = _replay(trial, history, objective)
+        overhead_s = max(_median(history.mean_s["ttft"] - means_s["ttft"]), 0.0)
+        trials.append(
+            _judged(service.tuned(burstiness, min(overhead_s, _ceiling_s(history))), history, objective, observed)
+        )
+    return min(trials, key=lambda likeness: _distance(likeness.reproduction))
+
+
+def beyond_history(service: FlowService, history: History, replicas: dict[Role, Floats]) -> dict[Role, float]:
+    """For each role, how many times the heaviest load that a replica was seen under these replicas usually peak at."""
+    ratios = {}
+    for role, recorded in history.replicas.items():
+        need = history.arrivals / [service.capacity_per_s(role, index) for index in range(service.intervals)]
+        seen, simulated = (
+            np.nanquantile((need / counts.clip(min=1))[need > 0], 0.99) for counts in (recorded, replicas[role])
+        )
+        ratios[role] = float(simulated / seen)
+    return ratios
+
+
+def _profile(model: PerformanceModel, demand: Demand, batch_limit: int) -> Profile:
+    """The model as measurements. Outside the lengths that were seen, prefill time is taken as proportional."""
+    busy = demand.arrivals > 0
+
+    def seen(tokens: Floats) -> list[float]:
+        quantiles = np.quantile(tokens[busy], _SEEN, weights=demand.arrivals[busy], method="inverted_cdf")
+        return sorted(set(map(float, quantiles)))
+
+    prompts = seen((demand.input_tokens * (1 - demand.cached_share)).clip(min=1))
+    prefill = [PrefillPoint(tokens, max(model.prefill_time_s(tokens), 1e-6)) for tokens in prompts]
+    longest = prefill[-1]
+    ends = PrefillPoint(0, 1e-6), PrefillPoint(longest.input_tokens * PASS_TOKENS, longest.time_s * PASS_TOKENS)
+    context = seen(demand.input_tokens + demand.output_tokens / 2)[-1]
+    decode = [
+        DecodePoint(batch, tokens, max(model.step_time_s(batch, tokens), 1e-6))
+        for tokens in (1, context)
+        for batch in np.geomspace(1, batch_limit, _BATCHES).tolist()
+    ]
+    return Profile((*prefill, *ends), tuple(decode), model.kv_capacity_tokens or 2 * context * batch_limit)
+
+
+def _replay(service: FlowService, history: History, objective: Objective) -> tuple[float, dict[Latency, Floats]]:
+    """The attainment and the mean latencies of the replicas that really ran."""
+    recorded = {role: np.nan_to_num(counts).astype(int).tolist() for role, counts in history.replicas.items()}
+    ready: dict[Role, int] = {}
+    periods = service.serve(ready)
+    met, means_s = 0.0, np.full((2, service.intervals), np.nan)
+    for index in range(service.intervals):
+        ready |= {role: counts[index] for role, counts in recorded.items()}
+        if (period := next(periods)) and period.completions:
+            met += period.completions - period.misses(objective)
+            means_s[:, index] = period.finished.ttft_s.mean(), period.finished.itl_s.mean()
+    return met / service.requests, {"ttft": means_s[0], "itl": means_s[1]}
+
+
+def _judged(service: FlowService, history: History, objective: Objective, observed_attainment: float) -> Likeness:
+    attainment, means_s = _replay(service, history, objective)
+    roles = list(history.replicas)
+    serving: dict[Latency, Role] = {"ttft": roles[0], "itl": roles[-1]}
+    fits = {
+        latency: Fit(
+            history.arrivals / history.interval_s / history.replicas[role].clip(min=1),
+            history.mean_s[latency],
+            means_s[latency],
+        )
+        for latency, role in serving.items()
+    }
+    errors = {
+        name: _median(np.abs(fit.modelled_s - fit.observed_s) / fit.observed_s.clip(min=1e-9))
+        for name, fit in fits.items()
+    }
+    return Likeness(service, Reproduction(observed_attainment, attainment, errors), fits)
+
+
+def _distance(reproduction: Reproduction) -> float:
+    return abs(reproduction.simulated_attainment - reproduction.observed_attainment) + reproduction.errors["ttft"]
+
+
+def _ceiling_s(history: History) -> float:
+    return float(np.nanquantile(history.mean_s["ttft"], 0.05))
+
+
+def _median(values: Floats) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else np.inf

@@ -1,0 +1,65 @@
+"""Histories to backtest on: what Prometheus would have scraped from a fixed fleet, and a policy for it."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sla_planner.policy import Role
+from sla_planner.simulation._hardware import Hardware
+from sla_planner.simulation._traffic import Trace, generate_trace
+from tests.stack.exposition import ExposedFleet
+
+DAY_S = 86_400
+
+
+def daily_trace(days, peak_per_s, input_tokens, output_tokens):
+    """Poisson arrivals whose rate falls to a fifth of the peak each night."""
+    rng = np.random.default_rng(0)
+    seconds = np.arange(round(days * DAY_S))
+    counts = rng.poisson(peak_per_s * (0.6 - 0.4 * np.cos(2 * np.pi * seconds / DAY_S)))
+    arrival_s = np.sort(np.repeat(seconds, counts) + rng.random(counts.sum()))
+    return generate_trace(rng, arrival_s, input_tokens, output_tokens)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    namespace: str
+    engine: str
+    replicas: dict[Role, int]
+    hardware: Hardware
+    trace: Trace
+    ttft_s: float
+    itl_s: float
+    gpus_per_replica: int = 4
+    startup_s: float = 120
+
+    def resized(self, namespace, **replicas):
+        return replace(self, namespace=namespace, replicas={Role(role): count for role, count in replicas.items()})
+
+    def record(self, file, start_s, scrape_s, unscraped=range(0)):
+        """Write the scrapes, but for those at the `unscraped` seconds, and return the true attainment."""
+        fleet = ExposedFleet(self.engine, tuple(self.replicas), self.hardware)
+        for role, count in self.replicas.items():
+            fleet.set_pods(role, [f"{role}-{index}" for index in range(count)])
+        for offset_s in range(scrape_s, int(self.trace.arrival_s[-1]) + scrape_s, scrape_s):
+            fleet.replay(scrape_s, self.trace)
+            if offset_s not in unscraped:
+                file.write(fleet.scrape(self.namespace, start_s + offset_s, worker_histograms=self.engine != "dynamo"))
+        return fleet.attainment(self.ttft_s, self.itl_s)
+
+    def write_policy(self, folder, **component_fields):
+        component = {"maxReplicas": 32, "gpusPerReplica": self.gpus_per_replica, "startupTime": f"{self.startup_s}s"}
+        components = {
+            role: {"scaleTargetRef": {"kind": "StatefulSet", "name": role}} | component | component_fields
+            for role in self.replicas
+        }
+        policy = {
+            "apiVersion": "sla-planner.dev/v1alpha1",
+            "kind": "SLAPolicy",
+            "metadata": {"name": "llama", "namespace": self.namespace},
+            "spec": {"objective": {"ttft": f"{self.ttft_s}s", "itl": f"{self.itl_s}s"}, "components": components},
+        }
+        path = folder / f"{self.namespace}.yaml"
+        path.write_text(json.dumps(policy))
+        return path
