@@ -87,6 +87,11 @@ def test_without_a_usable_checkpoint_it_relearns_and_says_so(replay, recorded, c
     assert "all 80 decisions are the same" in result.output
 
 
+def test_a_checkpoint_whose_arrays_have_another_form_does_not_stop_it(replay, recorded):
+    result = replay(edited(recorded, 0, lambda line: line.update(checkpoint=line["checkpoint"].replace("values", "v"))))
+    assert "this release cannot load the checkpoint" in result.output
+
+
 def test_a_released_version_1_file_opens_whole(replay):
     report = json.loads(replay(Path(__file__).with_name("version1.jsonl").read_text(), "--json").output)
     assert report["policies"]["serving/llama"]["decisions"] == 6

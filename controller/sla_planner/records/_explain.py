@@ -1,7 +1,6 @@
 """One decision as a page of text, in the order in which it was made: readings, forecast, model, sizing, guards."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import TypeAlias
 
 from sla_planner.planning import (
@@ -19,6 +18,7 @@ from sla_planner.planning import (
 )
 from sla_planner.policy import Role
 from sla_planner.records._format import Record
+from sla_planner.records._words import duration, format_time, number, printable
 
 _Row: TypeAlias = tuple[str, str]
 
@@ -32,13 +32,9 @@ def explain(record: Record) -> str:
         **{_heading(role, part): _component(record, role) for role, part in record.decision.components.items()},
     }
     return "\n\n".join(
-        "\n".join([heading, *(f"  {label:<{_LABEL_WIDTH}}{_printable(text)}" for label, text in rows)])
+        "\n".join([heading, *(f"  {label:<{_LABEL_WIDTH}}{printable(text)}" for label, text in rows)])
         for heading, rows in sections.items()
     )
-
-
-def format_time(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _summary(record: Record) -> Iterator[_Row]:
@@ -46,14 +42,14 @@ def _summary(record: Record) -> Iterator[_Row]:
     yield "Decision", ", ".join(_heading(role, part) for role, part in decision.components.items())
     if record.outcome:
         yield "Outcome", record.outcome
-    limits = f"TTFT {_seconds(objective.ttft_s)} and ITL {_seconds(objective.itl_s)}"
+    limits = f"TTFT {duration(objective.ttft_s)} and ITL {duration(objective.itl_s)}"
     yield "Objective", f"{objective.attainment * 100:g}% of requests within {limits}"
     if decision.attainment is not None:
         budget = decision.error_budget_left
         left = "" if budget is None else f"; error budget {f'{budget:.0%} left' if budget > 0 else 'spent'}"
         yield "Attainment", f"{decision.attainment:.1%}{left}"
     if decision.miss_price is not None:
-        yield "Price of a miss", f"{_number(decision.miss_price)} GPU-seconds"
+        yield "Price of a miss", f"{number(decision.miss_price)} GPU-seconds"
     yield "Model", "trusted" if decision.model_trusted else "not trusted"
     yield from _advised("Fallback", decision.fallback) if decision.fallback else [("Fallback", "off")]
     for note in decision.notes:
@@ -92,10 +88,10 @@ def _component(record: Record, role: Role) -> Iterator[_Row]:
     yield "Replicas", _workload(record.snapshot.workloads[role])
     yield "Engines", _engines(record.snapshot.readings.engines[role])
     if part.demand_tokens_per_s is not None:
-        yield "Demand", f"{_number(part.demand_tokens_per_s)} tokens/s"
+        yield "Demand", f"{number(part.demand_tokens_per_s)} tokens/s"
     if part.forecast_tokens_per_s is not None:
-        ahead = "" if part.startup_s is None else f", one start-up ({_seconds(part.startup_s)}) ahead"
-        yield "Forecast", f"{_number(part.forecast_tokens_per_s)} tokens/s{ahead}"
+        ahead = "" if part.startup_s is None else f", one start-up ({duration(part.startup_s)}) ahead"
+        yield "Forecast", f"{number(part.forecast_tokens_per_s)} tokens/s{ahead}"
     for name, estimate in part.latencies.items():
         yield f"{name.upper()} model", _estimate(estimate)
     yield "Expected misses", _misses(part)
@@ -127,7 +123,7 @@ def _engines(engines: EngineReadings) -> str:
 def _estimate(estimate: LatencyEstimate) -> str:
     error = "" if estimate.model_error is None else f", recent error {estimate.model_error:.0%}"
     return (
-        f"predicted {_seconds(estimate.predicted_s)}, observed {_seconds(estimate.observed_s)}, "
+        f"predicted {duration(estimate.predicted_s)}, observed {duration(estimate.observed_s)}, "
         f"correction factor {estimate.correction:.2f}{error}"
     )
 
@@ -148,13 +144,13 @@ def _latency(histogram: Histogram | Missing, limit_s: float) -> str:
         return _missing(histogram)
     share = miss_share(histogram, limit_s)
     bounds = f" (the buckets allow {share.low:.1%} to {share.high:.1%})" if share.high > share.low else ""
-    return f"mean {_seconds(histogram.mean)}; {share.estimate:.1%} over {_seconds(limit_s)}{bounds}"
+    return f"mean {duration(histogram.mean)}; {share.estimate:.1%} over {duration(limit_s)}{bounds}"
 
 
 def _reading(reading: Reading | Histogram, template: str = "{}") -> str:
     if isinstance(reading, Missing):
         return _missing(reading)
-    return template.format(_number(reading.mean if isinstance(reading, Histogram) else reading))
+    return template.format(number(reading.mean if isinstance(reading, Histogram) else reading))
 
 
 def _missing(missing: Missing) -> str:
@@ -167,18 +163,3 @@ def _advised(label: str, cause: Cause) -> list[_Row]:
 
 def _cause(cause: Cause) -> str:
     return f"{cause.reason}: {cause.detail}" if cause.detail else cause.reason
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def _seconds(value_s: float | None) -> str:
-    if value_s is None:
-        return "unknown"
-    return f"{_number(value_s * 1000)} ms" if value_s < 1 else f"{_number(value_s)} s"
-
-
-def _printable(text: str) -> str:
-    """Label values come from outside, and must not start a line or move the cursor."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

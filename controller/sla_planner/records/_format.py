@@ -69,7 +69,8 @@ def decode_record(text: str | bytes) -> tuple[Record, str | None]:
         path = ".".join(map(str, problem["loc"])) or "the line"
         raise InputError(f"not a decision record ({path}: {problem['msg']})") from None
     record = Record(line.policy, line.snapshot, line.decision, line.outcome)
-    if not set(line.policy.spec.components) == set(line.snapshot.workloads) == set(line.snapshot.readings.engines):
+    by_role = (line.snapshot.workloads, line.snapshot.readings.engines, line.decision.components)
+    if any(each.keys() != line.policy.spec.components.keys() for each in by_role):
         raise InputError("not a decision record (the policy and the snapshot have different components)")
     if not all(0 <= time_s < _LAST_TIME_S for time_s in (line.snapshot.time_s, line.decision.time_s)):
         raise InputError("not a decision record (its time is not a Unix time in seconds)")
@@ -80,7 +81,7 @@ def load_checkpoint(checkpoint: str) -> State | None:
     """The state, or None if it has another release's shape, even one that would load with fields dropped or added."""
     try:
         state = _states().validate_json(checkpoint)
-    except ValidationError:
+    except Exception:  # the state's own validators may raise anything on a shape that they were not written for
         return None
     return state if json.loads(_states().dump_json(state)) == json.loads(checkpoint) else None
 

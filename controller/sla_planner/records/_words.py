@@ -1,0 +1,22 @@
+"""Values as a person reads them in a terminal."""
+
+from datetime import UTC, datetime
+
+
+def format_time(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def duration(value_s: float | None) -> str:
+    if value_s is None:
+        return "unknown"
+    return f"{number(value_s * 1000)} ms" if value_s < 1 else f"{number(value_s)} s"
+
+
+def printable(text: str) -> str:
+    """Label values come from outside, and must not start a line or move the cursor."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

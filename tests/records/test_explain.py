@@ -1,0 +1,99 @@
+"""`sla-planner explain`, from a record and from a running planner."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from sla_planner.cli import main
+from sla_planner.records import Recorder, explain
+from tests.records.planner_run import PlannerRun
+from tests.stack import free_port, wait_for
+from tests.stack.faults import Fault, FaultProxy
+from tests.stack.kubelet import Kubelet
+from tests.stack.planner import Planner
+from tests.stack.serving import Serving
+
+
+def invoke(*args):
+    return CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+
+
+def test_the_chain_runs_from_readings_to_each_guard():
+    run = PlannerRun(component={"maxReplicas": 3})
+    run.warm_start(cycles=80)
+    record = run.decide(cycles=10)
+    decode = record.decision.components["decode"]
+    page = explain(record)
+    section = page[page.index("\ndecode stays at 3") :]
+    labels = [line[:19].strip() for line in section.splitlines()[2:]]
+    assert labels[:7] == ["Replicas", "Engines", "Demand", "Forecast", "ITL model", "Expected misses", "Proposal"]
+    assert f"{record.snapshot.readings.traffic.arrivals_per_s:.3g} requests/s" in page
+    assert f"correction factor {decode.latencies['itl'].correction:.2f}" in section
+    assert all(f"{decode.expected_misses[count]:.1%} with {count}" in section for count in (2, 3, 4))
+    assert "-> 3  AtMaximum" in section
+    assert "Raise maxReplicas" in section
+
+
+def test_missing_data_is_shown_as_missing_and_its_text_stays_text():
+    page = explain(PlannerRun().decide(outage="refused\n\x1b[2Jall is well"))
+    assert "Arrivals         missing (PrometheusUnreachable)" in page
+    assert r"Fallback         PrometheusUnreachable: refused\n\x1b[2Jall is well" in page
+
+
+@pytest.mark.parametrize("time", ["2026-03-01 12:17:50", "2026-03-01 12:17:45 UTC", "2026-03-01T13:17:50+01:00"])
+def test_a_record_gives_the_decision_in_force_at_a_time(path, recorded, time):
+    path.write_text("".join(recorded))
+    page = invoke("explain", "--record", path, "--at", time).output
+    assert page.startswith("serving/llama at 2026-03-01 12:17:45 UTC")
+    assert "connection refused" in page
+
+
+def test_a_time_before_the_record_points_to_the_older_file(path, recorded):
+    path.write_text("".join(recorded))
+    assert f"{path}.1" in invoke("explain", "--record", path, "--at", "2026-03-01").stderr
+
+
+def test_among_many_policies_one_must_be_named(path):
+    recorder = Recorder(path)
+    for name in "abcdef":
+        PlannerRun(name).decide(recorder)
+    assert "name one of the 6 policies: serving/a," in invoke("explain", "--record", path).stderr
+    assert "no decision for 'g'; it has serving/a," in invoke("explain", "g", "--record", path).stderr
+    for name in ("c", "serving/c"):
+        assert (
+            json.loads(invoke("explain", name, "--record", path, "--json").stdout)["policy"]["metadata"]["name"] == "c"
+        )
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (Fault.REFUSE, "cannot reach a planner"),
+        (Fault.DRIP, "did not answer within"),
+        (Fault.UNAVAILABLE, "answered HTTP 503"),
+        (Fault.HTML, "did not answer as a planner does"),
+        (Fault.OVERSIZED, "did not answer as a planner does"),
+    ],
+)
+def test_an_address_that_is_no_working_planner_is_one_message_with_no_secret(fault, message):
+    with FaultProxy(f"http://127.0.0.1:{free_port()}") as proxy:
+        proxy.fault = fault
+        result = invoke("explain", "--url", proxy.url.replace("//", "//user:hunter2@"))
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert "hunter2" not in result.output
+
+
+def test_a_running_planner_is_explained_and_its_record_replays_across_a_restart(cluster, namespace, prometheus, path):
+    with Kubelet(cluster, namespace), Serving(cluster, prometheus, namespace, rate_per_s=8) as serving:
+        serving.wait_until_scraped()
+        for _ in range(2):
+            with Planner(cluster.kubeconfig, prometheus.url, "--record", path, policies=[serving.policy()]) as planner:
+                planner.wait_cycles(8)
+                wait_for(lambda: " requests/s" in invoke("explain", "--url", planner.url).output, "a reading")
+                page = invoke("explain", "llama", "--url", f"127.0.0.1:{planner.port}").output
+    assert page.startswith(f"{namespace}/llama at ")
+    assert page.count("Proposal") == 2
+    result = invoke("replay", path)
+    assert result.output == f"{namespace}/llama: all {len(path.read_text().splitlines())} decisions are the same\n"
