@@ -33,7 +33,7 @@ class Planner(Process):
         self.stop()
         self._folder.cleanup()
         if failure:
-            print(self.output()[-20_000:])
+            print(self.output()[-6000:])
         else:
             assert "Traceback" not in self.output(), self.output()
 

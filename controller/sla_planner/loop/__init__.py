@@ -1,0 +1,6 @@
+"""The live planner: observe, decide, act and publish, once an interval."""
+
+from sla_planner.loop._process import run
+from sla_planner.loop._settings import Settings
+
+__all__ = ["Settings", "run"]

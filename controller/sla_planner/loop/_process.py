@@ -1,0 +1,96 @@
+"""The planner as a process: putting its parts together, cycling until it is interrupted, and taking them apart."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from sla_planner.exporter import Exporter
+from sla_planner.kube import Cluster, Lease, PolicyResources, Reporter, Scaler, Selector, connect
+from sla_planner.loop._actuator import Actuator
+from sla_planner.loop._cycle import Cycle
+from sla_planner.loop._health import Health
+from sla_planner.loop._logs import configure_logs
+from sla_planner.loop._preflight import check_some_policy_can_run
+from sla_planner.loop._publisher import Publisher
+from sla_planner.loop._server import serve
+from sla_planner.loop._settings import Settings
+from sla_planner.loop._sources import Entry, file_entries, read_file, resource_entries
+from sla_planner.planning import Reason
+from sla_planner.policy import Policy, format_duration
+from sla_planner.records import Recorder
+
+_log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> None:
+    """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over."""
+    configure_logs(settings.json_logs)
+    policies = read_file(settings.policy_file, settings) if settings.policy_file else None
+    recorder = Recorder(settings.record_file, settings.record_max_bytes) if settings.record_file else None
+    lease_name = None if settings.dry_run else settings.lease  # a dry run must never keep a real planner waiting
+    exporter = Exporter(settings.interval_s, "/".join(lease_name or ()))
+    health = Health(settings.interval_s)
+    stopping = threading.Event()
+
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1))  # the fits are tiny, and idle BLAS threads spin
+        cluster = stack.enter_context(connect(settings.kubeconfig))
+        entries = _open_source(stack, cluster, policies, settings)
+        lease = Lease(cluster.api, *lease_name, settings.shard) if lease_name else None
+        leading = lease.held if lease else lambda: True
+        reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run)
+        scaler = Scaler(cluster.api, lambda: leading() and not stopping.is_set())
+        actuator = Actuator(scaler, reporter, exporter, leading, settings.dry_run)
+        cycle = Cycle(settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading), exporter)
+        if settings.listen:
+            stack.enter_context(serve(settings.listen, exporter, health, cycle.records))
+        if lease:
+            stack.enter_context(lease)
+        stack.enter_context(reporter)
+        stack.enter_context(actuator)
+        stack.callback(stopping.set)
+        stack.callback(_log.info, "stopping; replicas stay as they are")
+
+        _log.info(
+            "deciding every %s for %s on %s, from %s",
+            format_duration(settings.interval_s),
+            settings.policy_file or settings.shard,
+            cluster.address,
+            settings.prometheus,
+        )
+        while True:
+            started = time.monotonic()
+            exporter.set_leader(leading())
+            _run_cycle(cycle, entries, health, exporter)
+            time.sleep(max(0.0, started + settings.interval_s - time.monotonic()))
+
+
+def _open_source(
+    stack: ExitStack, cluster: Cluster, policies: list[Policy] | None, settings: Settings
+) -> Callable[[], list[Entry]]:
+    if policies is not None:
+        check_some_policy_can_run(cluster, policies, settings.dry_run)
+        return partial(file_entries, policies)
+    resources = PolicyResources(cluster.api, settings.namespaces, Selector.parse(settings.selector))
+    stack.enter_context(closing(resources))
+    for problem in resources.problems():
+        _log.warning("%s", problem)
+    return partial(resource_entries, resources)
+
+
+def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], health: Health, exporter: Exporter) -> None:
+    started = time.monotonic()
+    try:
+        health.ready |= cycle.run(entries())
+    except Exception:
+        # This is no progress, so a fault that lasts fails /healthz and has the planner restarted.
+        _log.exception("the cycle failed. %s", Reason.INTERNAL_ERROR.advice)
+        exporter.count_error(Reason.INTERNAL_ERROR)
+    else:
+        health.cycle_ended()
+        exporter.finish_cycle(time.monotonic() - started, time.time())

@@ -1,0 +1,75 @@
+"""Where policies come from, a file or the cluster, and what this planner's own options rule out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sla_planner.errors import InputError
+from sla_planner.kube import PolicyResource, PolicyResources, Selector
+from sla_planner.loop._settings import Settings
+from sla_planner.planning import Cause, Missing, State, initial_state
+from sla_planner.policy import Policy, load_policies
+from sla_planner.profiles import load_profile
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One policy as its source has it now."""
+
+    key: str
+    policy: Policy | None  # an invalid resource may still name its workloads
+    resource: PolicyResource | None = None
+    invalid: Cause | None = None
+    doubt: Missing | None = None  # why it may be out of date
+
+
+def read_file(path: Path, settings: Settings) -> list[Policy]:
+    """The file's policies that are in this planner's shard. A file is refused whole if one of them cannot run."""
+    selector = Selector.parse(settings.selector)
+    policies = [
+        policy
+        for policy in load_policies(path)
+        if selector.matches(policy.metadata.labels)
+        and (not settings.namespaces or policy.metadata.namespace in settings.namespaces)
+    ]
+    if not policies:
+        raise InputError(f"{path} has no {settings.shard}. Check --namespace and --selector.")
+    for policy in policies:
+        try:
+            admit(policy, settings)
+        except InputError as error:
+            raise InputError(f"{path}: {policy.key}: {error}") from None
+    return policies
+
+
+def file_entries(policies: Iterable[Policy]) -> list[Entry]:
+    return [Entry(policy.key, policy) for policy in policies]
+
+
+def resource_entries(resources: PolicyResources) -> list[Entry]:
+    return [Entry(each.key, each.policy, each, each.invalid, doubt) for each, doubt in resources]
+
+
+def admit(policy: Policy, settings: Settings) -> State:
+    """The state that a policy starts from. Raises InputError if it asks for what this planner does not have."""
+    pool = policy.spec.gpu_budget.pool
+    if pool is not None and pool not in settings.gpu_pools:
+        known = ", ".join(settings.gpu_pools) or "none"
+        raise InputError(
+            f"spec.gpuBudget.pool: the planner has no pool {pool!r} (it has {known}); "
+            f"correct the name, or start the planner with --gpu-pool {pool}=GPUS"
+        )
+    if policy.spec.profile is None:
+        return initial_state()
+    return initial_state(load_profile(_profile_folder(policy.spec.profile, settings)))
+
+
+def _profile_folder(name: str, settings: Settings) -> Path:
+    if settings.policy_file:
+        return (settings.profile_dir or settings.policy_file.parent) / name
+    # Whoever may write a policy resource must not be able to make the planner open any path that it can read.
+    if settings.profile_dir is None:
+        raise InputError("spec.profile: the planner was started without --profile-dir; add that, or remove the field")
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise InputError("spec.profile: name a folder inside the planner's --profile-dir")
+    return settings.profile_dir / name
