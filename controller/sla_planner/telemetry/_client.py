@@ -28,8 +28,9 @@ _T = TypeVar("_T")
 
 
 class PrometheusError(PlannerError):
-    def __init__(self, reason: Reason, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str, too_large: bool = False) -> None:
         super().__init__(f"{detail}. {reason.advice}")
+        self.too_large = too_large  # a query over less time may succeed
         self.cause = Missing(reason, detail)
 
 
@@ -169,7 +170,7 @@ class _Exchange(requests.Session):
             body += chunk
             if len(body) > _MAX_REPLY_BYTES:
                 detail = f"a reply from {self._connection} is larger than {_MAX_REPLY_BYTES >> 20} MiB"
-                raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail)
+                raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail, too_large=True)
         return body
 
     def _refusal(self, response: requests.Response, body: bytearray) -> PrometheusError:
@@ -189,7 +190,8 @@ class _Exchange(requests.Session):
         else:
             reason = Reason.PROMETHEUS_BAD_REPLY
         said = _quote(self._connection.redact(said, response.request))
-        return PrometheusError(reason, f"Prometheus at {self._connection} answered {status}{said and ': '}{said}")
+        detail = f"Prometheus at {self._connection} answered {status}{said and ': '}{said}"
+        return PrometheusError(reason, detail, too_large=from_prometheus and status in (422, 503))
 
 
 def _instant_rows(result: list[Any], time_s: float) -> list[Row]:

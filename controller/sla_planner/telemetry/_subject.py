@@ -33,6 +33,12 @@ def workload_name(target: ScaleTargetRef) -> str:
     return f"{target.name}-{target.component.lower()}" if target.component else target.name
 
 
+def replica_of(pod: str, target: ScaleTargetRef) -> str:
+    """A LeaderWorkerSet's replica is a leader, `<name>-0`, with its workers, `<name>-0-1` and so on."""
+    leader = target.kind == "LeaderWorkerSet" and re.match(rf"{re.escape(target.name)}-\d+", pod)
+    return leader[0] if leader else pod
+
+
 def pod_pattern(target: ScaleTargetRef) -> str:
     """The names that Kubernetes gives to this workload's pods, and not to those of `<name>-prefill`."""
     name = workload_name(target)

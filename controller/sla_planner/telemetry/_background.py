@@ -1,0 +1,71 @@
+"""Running queries side by side, without ever waiting past a deadline."""
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from sla_planner.telemetry._client import Client, Deadline, PrometheusError, Reply
+
+_T = TypeVar("_T")
+
+_PARALLEL_QUERIES = 4  # Prometheus runs 20 at once, and has other users
+
+
+def start(tasks: Iterable[Callable[[], _T]], threads: int) -> list[Future[_T]]:
+    """Unlike an executor's, these threads are the call's own and are daemons: one that is stuck in a name lookup
+    holds up neither the next cycle nor the process's exit."""
+    queue = deque((task, Future[_T]()) for task in tasks)
+    futures = [future for _, future in queue]
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                task, future = queue.popleft()
+                if future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(task())
+                    except Exception as error:
+                        future.set_exception(error)
+
+    for _ in range(min(threads, len(futures))):
+        threading.Thread(target=work, name="prometheus-query", daemon=True).start()
+    return futures
+
+
+def finish(future: Future[_T], client: Client, deadline: Deadline) -> _T | PrometheusError:
+    try:
+        return future.result(deadline.left_s)
+    except PrometheusError as error:
+        return error
+    except TimeoutError:
+        future.cancel()
+        return deadline.passed(client.connection)
+
+
+class Asker:
+    """Asks queries for one time, or one range of times, by one deadline."""
+
+    def __init__(self, client: Client, when: float | range, deadline: Deadline) -> None:
+        self.client = client
+        self.when = when
+        self.deadline = deadline
+        self.end_s = float(when[-1]) if isinstance(when, range) else when
+
+    def ask(self, promql: str) -> Reply:
+        return self.client.query(promql, self.when, self.deadline)
+
+    def each(self, tasks: Iterable[Callable[[], _T]]) -> list[_T | PrometheusError]:
+        return [finish(future, self.client, self.deadline) for future in start(tasks, _PARALLEL_QUERIES)]
+
+    def all(self, queries: Iterable[str]) -> list[Reply]:
+        """Raises the first failure."""
+        replies = []
+        for reply in self.each(functools.partial(self.ask, promql) for promql in queries):
+            if isinstance(reply, PrometheusError):
+                raise reply
+            replies.append(reply)
+        return replies

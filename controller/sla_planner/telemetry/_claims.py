@@ -1,0 +1,165 @@
+"""Which series belong to which component: those of its pods, or those that its selector matches. Pure."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from sla_planner.planning import Missing, Reason
+from sla_planner.policy import Role
+from sla_planner.telemetry._engines import ENGINES, Engine
+from sla_planner.telemetry._mismatch import explain_mismatch
+from sla_planner.telemetry._series import EngineSeries, Index, Place, Series, agrees, grouped
+from sla_planner.telemetry._subject import Pods, Subject, pod_pattern
+from sla_planner.telemetry._words import listed
+
+_S = TypeVar("_S", bound=Series)
+_compile = functools.lru_cache(maxsize=8192)(re.compile)  # the cache in `re` is smaller than a large fleet
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """The series of one component, or of its frontend."""
+
+    series: Sequence[EngineSeries] = ()
+    scrapes: Sequence[Series] = ()  # the `up` series of its targets
+    selector: Mapping[str, str] = field(default_factory=dict)
+    whole_families: bool = False  # no other series shares a family with these, so Prometheus may sum by family
+    problem: Missing | None = None  # why it has no series, or may have the wrong ones
+
+    @functools.cached_property
+    def by_engine(self) -> dict[Engine, list[EngineSeries]]:
+        """In order of preference."""
+        found = grouped((one.engine, one) for one in self.series)
+        return {engine: found[engine] for engine in ENGINES if engine in found}
+
+    @functools.cached_property
+    def models(self) -> frozenset[str]:
+        return frozenset(one.model for one in self.series if one.model)
+
+
+class Census:
+    """All the engine series and scrape targets that Prometheus was found to hold."""
+
+    def __init__(self, series: Sequence[EngineSeries], scrapes: Iterable[Series]) -> None:
+        self.workers = Index(one for one in series if not one.engine.frontend)
+        self.frontends = Index(one for one in series if one.engine.frontend)
+        self.scrapes = Index(scrapes)
+
+    def claim(
+        self, series: Sequence[EngineSeries], selector: Mapping[str, str], scrapes: Iterable[Series] = ()
+    ) -> Claim:
+        mine = set(series)
+        kinds = {(one.engine, one.family, one.model if one.engine.frontend else None) for one in series}
+        whole_families = all(
+            other in mine
+            for engine, family, model in kinds
+            for other in (self.frontends if engine.frontend else self.workers).by_family[family]
+            if other.engine is engine and model in (None, other.model) and agrees(other.labels, selector)
+        )
+        # Each pod is counted under one engine, which a sum over pods with different engines would not allow.
+        targets = grouped(((one.family, one.target), one.engine) for one in series)
+        mixes = {(family, frozenset(engines)) for (family, _), engines in targets.items()}
+        whole_families = whole_families and len(mixes) == len({family for family, _ in targets})
+        of_targets = [up for _, target in targets for up in self.scrapes.by_target.get(target, ())]
+        return Claim(series, [*{*scrapes, *of_targets}], selector, whole_families)
+
+
+def claim_workers(subjects: Sequence[Subject], census: Census) -> list[dict[Role, Claim]]:
+    known = {
+        (subject.policy.metadata.namespace, pod)
+        for subject in subjects
+        for pods in subject.pods.values()
+        for pod in pods.ready | pods.unready
+    }
+    strays = grouped(
+        place for place in census.workers.by_pod.keys() | census.scrapes.by_pod.keys() if place not in known
+    )
+    return [
+        _tell_apart({role: _claim(subject, role, census, strays) for role in subject.policy.spec.components}, subject)
+        for subject in subjects
+    ]
+
+
+def selected(index: Index[_S], selector: Mapping[str, str], namespace: str) -> list[_S]:
+    """What a selector matches, in the policy's own namespace if anything there does."""
+    matched = index.matching(selector)
+    return [one for one in matched if one.namespace == namespace] or matched
+
+
+def _claim(subject: Subject, role: Role, census: Census, strays: Mapping[str, list[str]]) -> Claim:
+    policy, pods = subject.policy, subject.pods.get(role, Pods(frozenset()))
+    component, namespace = policy.spec.components[role], policy.metadata.namespace
+    is_past_pod = _compile(pods.pattern or pod_pattern(component.scale_target_ref)).fullmatch
+    names = pods.ready | pods.unready | set(filter(is_past_pod, strays.get(namespace, ())))
+    places = [(namespace, name) for name in sorted(names)]
+    own_pods = _at(census.workers.by_pod, places)
+    if selector := component.selector:
+        series = _with_siblings(selected(census.workers, selector, namespace), selector, census.workers)
+        scrapes = [
+            up for up in census.scrapes.matching(selector) if "namespace" in selector or up.namespace in (namespace, "")
+        ]
+    else:
+        series, scrapes = own_pods, _at(census.scrapes.by_pod, places)
+    if policy.spec.engine not in (None, "dynamo"):
+        if others := [] if any(one.engine.name == policy.spec.engine for one in series) else series:
+            detail = (
+                f"{role}: the policy says {policy.spec.engine}, but found {listed(one.engine.name for one in others)}"
+            )
+            return Claim(problem=Missing(Reason.NO_SERIES, detail))
+        series = [one for one in series if one.engine.name == policy.spec.engine]
+    claim = census.claim(_without_repeated_ranks(series), selector or {}, scrapes)
+    if not selector:
+        return claim
+    if series:
+        return replace(claim, problem=_too_wide(claim, role))
+    if scrapes and not own_pods:  # it names targets that have served no request yet
+        return claim
+    nearby = census.workers.matching({"namespace": namespace}) if "namespace" not in selector else []
+    return Claim(problem=explain_mismatch(selector, nearby or census.workers.all, role, own_pods))
+
+
+def _at(index: Mapping[Place, list[_S]], places: Iterable[Place]) -> list[_S]:
+    return [one for place in places for one in index.get(place, ())]
+
+
+def _with_siblings(
+    matched: list[EngineSeries], selector: Mapping[str, str], workers: Index[EngineSeries]
+) -> list[EngineSeries]:
+    """A Dynamo worker's own series have `dynamo_component`; those of the engine inside it may not."""
+    engines = grouped((one.target, one.engine) for one in matched)
+    siblings = (one for one in _at(workers.by_target, engines) if one.engine not in engines[one.target])
+    return matched + [one for one in siblings if agrees(one.labels, selector)]
+
+
+def _without_repeated_ranks(series: list[EngineSeries]) -> list[EngineSeries]:
+    direct = {(one.engine, one.target) for one in series if one.pod == one.target[1]}
+    return [one for one in series if one.pod == one.target[1] or (one.engine, (one.namespace, one.pod)) not in direct]
+
+
+def _too_wide(claim: Claim, role: Role) -> Missing | None:
+    current = [one for one in claim.series if one.values]
+    namespaces = sorted({one.namespace for one in current})
+    if len(namespaces) > 1:
+        return Missing(Reason.AMBIGUOUS_SERIES, f"{role}: the selector matches the namespaces {listed(namespaces)}")
+    for series in claim.by_engine.values():
+        if len(models := sorted({one.model for one in series if one.values and one.model})) > 1:
+            return Missing(Reason.AMBIGUOUS_SERIES, f"{role}: the selector matches the models {listed(models)}")
+    return None
+
+
+def _tell_apart(claims: dict[Role, Claim], subject: Subject) -> dict[Role, Claim]:
+    """Report a selector that takes in the other component's series, or its pods."""
+    checked = dict(claims)
+    for role, other in zip(claims, reversed(claims), strict=True):
+        if role is other or not claims[role].selector:
+            continue
+        theirs, pods = set(claims[other].series), subject.pods.get(other, Pods(frozenset()))
+        shared = [
+            one for one in claims[role].series if one in theirs or one.pod in pods.ready or one.pod in pods.unready
+        ]
+        if shared:
+            detail = f"{role}: the selector also matches {other}'s series, from {listed(one.name for one in shared)}"
+            checked[role] = replace(claims[role], problem=Missing(Reason.AMBIGUOUS_SERIES, detail))
+    return checked

@@ -1,0 +1,173 @@
+"""A policy's own PromQL: asking it, and what each signal's answer must look like."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import TypeAlias
+
+from sla_planner.planning import NO_REQUESTS, EngineReadings, Histogram, Missing, Reading, Reason, Traffic
+from sla_planner.policy import Policy, Role, Signal
+from sla_planner.telemetry._background import Asker
+from sla_planner.telemetry._client import PrometheusError, Reply
+from sla_planner.telemetry._series import grouped
+from sla_planner.telemetry._values import Buckets, bare_mean, positive, total
+from sla_planner.telemetry._words import listed, quoted
+from sla_planner.telemetry._workers import share
+
+# The field of `Traffic` or `EngineReadings` that each signal fills.
+FIELDS = {
+    Signal.ARRIVALS: "arrivals_per_s",
+    Signal.COMPLETIONS: "completions_per_s",
+    Signal.INPUT_TOKENS: "input_tokens",
+    Signal.OUTPUT_TOKENS: "output_tokens",
+    Signal.TTFT: "ttft_s",
+    Signal.ITL: "itl_s",
+    Signal.CACHED_SHARE: "cached_share",
+    Signal.GATEWAY_QUEUE: "gateway_queue",
+    Signal.RUNNING: "running",
+    Signal.WAITING: "waiting",
+    Signal.KV_USAGE: "kv_usage",
+}
+_SPREADS = (Signal.INPUT_TOKENS, Signal.OUTPUT_TOKENS, Signal.TTFT, Signal.ITL)
+_SHARES = (Signal.CACHED_SHARE, Signal.KV_USAGE)
+
+_WINDOW = re.compile(r"\$(window|__rate_interval)\b")
+_NOT_NAMES = re.compile(
+    r'"(?:\\.|[^"\\])*"|\{[^}]*\}|\[[^\]]*\]|\b(?:by|without|on|ignoring)\s*\([^)]*\)|[\w:]+\s*(?=\(|by\b|without\b)'
+)
+_KEYWORDS = {"and", "or", "unless", "offset", "bool", "group_left", "group_right", "NaN", "Inf"}
+_NAMES_LOOKBACK_S = 3600.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    signal: Signal
+    field_path: str
+    promql: str
+    reply: Reply | Missing
+
+    def amount(self, time_s: float) -> Reading:
+        """The sum over its series, or the mean for a share."""
+        if isinstance(self.reply, Missing):
+            return self.reply
+        values = [row.values[time_s] for row in self.reply.rows if time_s in row.values and "le" not in row.labels]
+        if not values:
+            return Missing(Reason.QUERY_FAILED, f"{self.field_path} returns no number")
+        result = total(values, self.field_path)
+        if isinstance(result, Missing) or self.signal not in (*_SHARES, *_SPREADS):
+            return result
+        return share(result / len(values), self.field_path) if self.signal in _SHARES else result / len(values)
+
+    def spread(self, time_s: float, traffic: Traffic) -> Histogram | Missing:
+        """Bucket rates by `le`, a bare mean, or both."""
+        histogram, mean = self._buckets.at(time_s), self.amount(time_s)
+        if histogram is not None:
+            return (
+                replace(histogram, mean=mean)
+                if isinstance(histogram, Histogram) and isinstance(mean, float)
+                else histogram
+            )
+        if isinstance(mean, Missing):
+            return NO_REQUESTS if self._is_of_nothing(mean, traffic) else mean
+        rates = [rate for rate in (traffic.completions_per_s, traffic.arrivals_per_s) if isinstance(rate, float)]
+        return bare_mean(mean, next(filter(None, rates))) if any(rates) else NO_REQUESTS
+
+    def value(self, time_s: float, traffic: Traffic) -> Reading | Histogram:
+        if self.signal in _SPREADS:
+            return self.spread(time_s, traffic)
+        amount = self.amount(time_s)
+        undefined = (
+            self.signal is Signal.CACHED_SHARE and isinstance(amount, Missing) and self._is_of_nothing(amount, traffic)
+        )
+        return NO_REQUESTS if undefined else amount
+
+    @staticmethod
+    def _is_of_nothing(mean: Missing, traffic: Traffic) -> bool:
+        """The mean of no requests is 0/0."""
+        return mean.reason is Reason.INVALID_VALUE and 0 in (traffic.arrivals_per_s, traffic.completions_per_s)
+
+    @cached_property
+    def _buckets(self) -> Buckets:
+        rows = [] if isinstance(self.reply, Missing) else [row for row in self.reply.rows if "le" in row.labels]
+        by_labels = grouped(
+            (frozenset({**labels, "le": ""}.items()), (labels["le"], values)) for labels, values in rows
+        )
+        return Buckets(map(dict, by_labels.values()), self.field_path)
+
+
+Answers: TypeAlias = Mapping[tuple[Role | None, Signal], Answer]
+
+
+def has_queries(policy: Policy) -> bool:
+    return any(True for _ in _queries(policy))
+
+
+def ask_own_queries(policy: Policy, asker: Asker, window_s: float) -> Answers:
+    """One after another, so that a policy never takes more than one of Prometheus's slots."""
+    answers = {}
+    for role, signal, field_path, template in _queries(policy):
+        promql = _WINDOW.sub(f"{window_s * 1000:.0f}ms", template)
+        answers[role, signal] = Answer(signal, field_path, promql, _ask(asker, field_path, promql))
+    return answers
+
+
+def unanswered(policy: Policy, cause: Missing) -> Answers:
+    return {
+        (role, signal): Answer(signal, field_path, promql, _failure(field_path, cause))
+        for role, signal, field_path, promql in _queries(policy)
+    }
+
+
+def with_own_traffic(traffic: Traffic, answers: Answers, time_s: float) -> Traffic:
+    for signal, name in FIELDS.items():  # the rates come first: a mean is judged by them
+        if answer := answers.get((None, signal)):
+            traffic = replace(traffic, **{name: answer.value(time_s, traffic)})  # type: ignore[arg-type]
+    # Whoever wrote a query for arrivals chose where to count them.
+    return replace(traffic, counted_at_frontend=True) if (None, Signal.ARRIVALS) in answers else traffic
+
+
+def with_own_engine(engine: EngineReadings, role: Role, answers: Answers, time_s: float) -> EngineReadings:
+    own = {FIELDS[signal]: answer.amount(time_s) for (owner, signal), answer in answers.items() if owner is role}
+    return replace(engine, **own) if own else engine
+
+
+def shows_requests(answers: Answers, time_s: float) -> bool:
+    counts = (Signal.ARRIVALS, Signal.COMPLETIONS, Signal.RUNNING, Signal.WAITING)
+    return any(positive(answer.amount(time_s)) for answer in answers.values() if answer.signal in counts)
+
+
+def _queries(policy: Policy) -> Iterator[tuple[Role | None, Signal, str, str]]:
+    for signal, promql in policy.spec.queries.items():
+        yield None, signal, f"spec.queries.{signal}", promql
+    for role, component in policy.spec.components.items():
+        for signal, promql in component.queries.items():
+            yield role, signal, f"spec.components.{role}.queries.{signal}", promql
+
+
+def _ask(asker: Asker, field_path: str, promql: str) -> Reply | Missing:
+    try:
+        reply = asker.ask(promql)
+    except PrometheusError as error:
+        return _failure(field_path, error.cause)
+    if reply.rows:
+        return reply
+    return Missing(Reason.QUERY_FAILED, f"{field_path} ({quoted(promql)}) returns nothing{_misspelt(promql, asker)}")
+
+
+def _failure(field_path: str, cause: Missing) -> Missing:
+    return Missing(cause.reason, f"{field_path}: {cause.detail}")
+
+
+def _misspelt(promql: str, asker: Asker) -> str:
+    end_s = asker.end_s
+    try:
+        existing: Collection[str] = asker.client.metric_names(end_s - _NAMES_LOOKBACK_S, end_s, asker.deadline)
+    except PrometheusError:
+        return ""
+    for name in re.findall(r"(?<![\w:.])[A-Za-z_][\w:]*", _NOT_NAMES.sub(" ", promql)):
+        if name not in existing and name not in _KEYWORDS:
+            nearest = get_close_matches(name, existing)
+            return f"; there is no metric {name}" + (f", and the nearest are {listed(nearest)}" if nearest else "")
+    return "; its metrics exist, so check its labels and its range"

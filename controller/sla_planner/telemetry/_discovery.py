@@ -1,0 +1,71 @@
+"""Which pods of a namespace serve which model, and what part each seems to play, before there is any policy."""
+
+from dataclasses import dataclass
+
+from sla_planner.planning import Histogram
+from sla_planner.policy import Role
+from sla_planner.telemetry import _promql, _survey
+from sla_planner.telemetry._background import Asker
+from sla_planner.telemetry._claims import Claim
+from sla_planner.telemetry._engines import ENGINES, Measure
+from sla_planner.telemetry._samples import Samples, fetch
+from sla_planner.telemetry._series import grouped
+from sla_planner.telemetry._timing import past_timing
+from sla_planner.telemetry._values import positive
+from sla_planner.telemetry._workers import ratio
+
+_BEHAVIOUR_OVER_S = 1800.0  # long enough that a quiet model has had some requests
+_ONE_TOKEN = 1.5  # a prefill worker's answers, allowing for the extrapolation of rates
+
+
+@dataclass(frozen=True, slots=True)
+class ServingPod:
+    """A frontend that serves several models is listed once for each."""
+
+    name: str  # its address, where its series have no pod label
+    engine: str
+    model: str | None
+    frontend: bool
+    role: Role | None  # only prefill workers, and some decode workers, give themselves away
+    evidence: str  # for the role
+    labels: dict[str, str]  # those that its series agree on
+
+
+def discover(asker: Asker, namespace: str) -> list[ServingPod]:
+    """Series with no namespace label are included, since they may be anywhere."""
+    scope = _promql.in_namespaces([namespace, ""])
+    series, _, _ = _survey.take_census(asker, dict.fromkeys(ENGINES, scope), scrape_scope=None)
+    processes = grouped(((one.target, one.engine.frontend and one.model), one) for one in series)
+    timing = past_timing(None, _BEHAVIOUR_OVER_S)
+    pods = [Samples(Claim(series), timing) for series in processes.values()]
+    measures = {Measure.FINISHED_TOKENS, Measure.OUTPUT_TOKENS, Measure.COMPLETIONS, Measure.ITL}
+    fetch(asker, [(pod, measures) for pod in pods if not pod.claim.series[0].engine.frontend], len(scope))
+    return sorted((_describe(pod, asker.end_s) for pod in pods), key=lambda pod: (pod.name, pod.model or ""))
+
+
+def _describe(pod: Samples, time_s: float) -> ServingPod:
+    series = pod.claim.series
+    engine = next(iter(pod.claim.by_engine))
+    role, evidence = (None, "") if engine.frontend else _role(pod, time_s)
+    values = grouped(item for one in series for item in one.labels.items())
+    labels = {label: held[0] for label, held in values.items() if len(set(held)) == 1}
+    return ServingPod(
+        series[0].name, engine.name, min(pod.claim.models, default=None), engine.frontend, role, evidence, labels
+    )
+
+
+def _role(pod: Samples, time_s: float) -> tuple[Role | None, str]:
+    """What a pod does outweighs what it is called."""
+    outputs, itl = (pod.histogram(measure, time_s) for measure in (Measure.OUTPUT_TOKENS, Measure.ITL))
+    tokens = (
+        outputs.mean
+        if isinstance(outputs, Histogram)
+        else ratio(pod.total(Measure.FINISHED_TOKENS, time_s), pod.total(Measure.COMPLETIONS, time_s))
+    )
+    if isinstance(tokens, float) and 0 < tokens < _ONE_TOKEN:
+        return Role.PREFILL, "its answers are one token long"
+    hint = next(filter(None, (one.role_hint for one in pod.claim.series)), None)
+    generates = positive(tokens) or (isinstance(itl, Histogram) and itl.mean > 0)
+    if hint and not (generates and hint[0] is Role.PREFILL):
+        return hint[0], f"its series have {hint[1]}"
+    return None, "it generates tokens" if generates else ""

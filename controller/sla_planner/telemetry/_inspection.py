@@ -1,0 +1,137 @@
+"""One policy's reading laid open, signal by signal, for a person who is checking it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sla_planner.planning import NOT_EXPOSED, Histogram, Missing, Reading, Readings
+from sla_planner.policy import Role, Signal
+from sla_planner.telemetry import _live
+from sla_planner.telemetry._background import Asker
+from sla_planner.telemetry._custom import FIELDS, Answers
+from sla_planner.telemetry._engines import RANK_LABELS, Measure
+from sla_planner.telemetry._memory import Memory
+from sla_planner.telemetry._readings import Evidence
+from sla_planner.telemetry._samples import Samples, fetch, repeating_labels
+from sla_planner.telemetry._subject import Subject
+
+FRONTEND = "frontend"
+
+# Where each signal comes from: the first of these sets of measures that has series.
+_MADE_FROM = {
+    Signal.ARRIVALS: (
+        (Measure.ARRIVALS,),
+        (Measure.DISPATCHES, Measure.BACKLOG_GROWTH),
+        (Measure.COMPLETIONS, Measure.BACKLOG_GROWTH),
+    ),
+    Signal.COMPLETIONS: ((Measure.COMPLETIONS,),),
+    Signal.INPUT_TOKENS: ((Measure.INPUT_TOKENS,), (Measure.PROMPT_TOKENS,)),
+    Signal.OUTPUT_TOKENS: ((Measure.OUTPUT_TOKENS,), (Measure.FINISHED_TOKENS,)),
+    Signal.CACHED_SHARE: ((Measure.CACHE_HITS, Measure.CACHE_LOOKUPS), (Measure.CACHED_TOKENS,)),
+    Signal.TTFT: ((Measure.TTFT,), (Measure.DURATION,)),
+    Signal.ITL: ((Measure.ITL,),),
+    Signal.GATEWAY_QUEUE: ((Measure.GATEWAY_QUEUE,), (Measure.BEFORE_FIRST_TOKEN,)),
+    Signal.RUNNING: ((Measure.RUNNING,), (Measure.HELD,)),
+    Signal.WAITING: ((Measure.WAITING,), (Measure.HELD,)),
+    Signal.KV_USAGE: ((Measure.KV_USAGE,),),
+}
+_OF_COMPONENTS = (Signal.RUNNING, Signal.WAITING, Signal.KV_USAGE)
+_OF_ANSWERS = (Signal.COMPLETIONS, Signal.OUTPUT_TOKENS, Signal.ITL)
+_DURATIONS_OVER_S = 3600.0  # long requests are rare, and they are the ones that a grace period cuts
+
+
+@dataclass(frozen=True, slots=True)
+class SourceReport:
+    engines: tuple[str, ...]
+    models: tuple[str, ...]
+    targets: tuple[str, ...]  # pods, or addresses where series have no pod label
+    duplicated_by: tuple[str, ...]  # labels in which scrapes of one pod differ; each pod is counted once
+    age_s: float | None  # of the newest sample
+
+
+@dataclass(frozen=True, slots=True)
+class SignalReport:
+    component: str  # a role, "frontend", or "policy" for its own traffic query
+    signal: Signal
+    query: str  # one on each line where it takes several; empty where there is nothing to ask
+    series: int  # in the result, not counting buckets
+    value: Reading  # a histogram's mean
+    age_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    readings: Readings  # exactly what the loop would be given
+    scrape_interval_s: float | None
+    sources: dict[str, SourceReport]  # each role, and "frontend" if there is one
+    signals: tuple[SignalReport, ...]
+    request_duration_s: Histogram | Missing  # over the last hour
+
+
+def inspect(asker: Asker, subject: Subject, interval_s: float) -> Inspection:
+    memory = Memory()
+    ((evidence, answers),) = _live.with_answers(
+        asker, _live.collect(asker, [subject], interval_s, memory), interval_s, memory
+    )
+    sources: dict[str, Samples] = {str(role): samples for role, samples in evidence.workers.items()}
+    if evidence.frontend.claim.series:
+        sources[FRONTEND] = evidence.frontend
+    readings = _live.observe(evidence, answers, asker.end_s, memory).readings
+    return Inspection(
+        readings=readings,
+        scrape_interval_s=evidence.timing.scrape_s if memory.scrape_intervals_s else None,
+        sources={name: _source(samples) for name, samples in sources.items()},
+        signals=tuple(_signals(evidence, sources, answers, readings)),
+        request_duration_s=_durations(asker, evidence),
+    )
+
+
+def _source(samples: Samples) -> SourceReport:
+    claim = samples.claim
+    repeating = {label for engine in claim.by_engine for label in repeating_labels(claim, engine)}
+    return SourceReport(
+        engines=tuple(engine.name for engine in claim.by_engine),
+        models=tuple(sorted(claim.models)),
+        targets=tuple(sorted({one.name for one in claim.series})),
+        duplicated_by=tuple(sorted(repeating.difference(RANK_LABELS))),
+        age_s=_age_s(samples),
+    )
+
+
+def _age_s(samples: Samples) -> float | None:
+    return min((max(age_s, 0.0) for one in samples.claim.series for age_s in one.values.values()), default=None)
+
+
+def _signals(
+    evidence: Evidence, sources: dict[str, Samples], answers: Answers, readings: Readings
+) -> Iterator[SignalReport]:
+    roles = sorted(evidence.workers, key=lambda role: role is Role.DECODE)
+    for signal, name in FIELDS.items():
+        owners: list[Role | None] = [*roles] if signal in _OF_COMPONENTS else [None]
+        for role in owners:
+            value = getattr(readings.engines[role] if role else readings.traffic, name)
+            value = value.mean if isinstance(value, Histogram) else value
+            if answer := answers.get((role, signal)):
+                series = 0 if isinstance(answer.reply, Missing) else len(answer.reply.rows)
+                yield SignalReport(role or "policy", signal, answer.promql, series, value, None)
+                continue
+            worker = str(role or roles[-1 if signal in _OF_ANSWERS else 0])
+            order = [worker] if role else [worker, FRONTEND] if signal is Signal.CACHED_SHARE else [FRONTEND, worker]
+            yield _report(signal, value, {owner: sources[owner] for owner in order if owner in sources})
+
+
+def _report(signal: Signal, value: Reading, sources: dict[str, Samples]) -> SignalReport:
+    options = [(owner, samples, measures) for owner, samples in sources.items() for measures in _MADE_FROM[signal]]
+    answered = [option for option in options if option[2][0] in option[1].cells]
+    asked = [option for option in options if option[2][0] in option[1].queries]
+    owner, samples, measures = (answered or asked or options)[0]
+    queries = [query for measure in measures for query in samples.queries.get(measure, ())]
+    series = sum(map(len, samples.cells.get(measures[0], {}).values()))
+    return SignalReport(owner, signal, "\n".join(queries), series, value, _age_s(samples) if series else None)
+
+
+def _durations(asker: Asker, evidence: Evidence) -> Histogram | Missing:
+    timing = replace(evidence.timing, window_s=_DURATIONS_OVER_S)
+    last = evidence.workers.get(Role.DECODE) or evidence.workers[Role.AGGREGATED]
+    candidates = [Samples(samples.claim, timing) for samples in (last, evidence.frontend)]
+    fetch(asker, [(samples, {Measure.DURATION}) for samples in candidates], _live.LONGEST_SCOPE_CHARS)
+    return next(filter(None, (samples.histogram(Measure.DURATION, asker.end_s) for samples in candidates)), NOT_EXPOSED)

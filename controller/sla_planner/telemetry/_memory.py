@@ -1,0 +1,65 @@
+"""What earlier cycles saw. It is how a series that has vanished is told from one that has not appeared yet."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sla_planner.telemetry._coverage import Patience
+from sla_planner.telemetry._engines import Engine
+from sla_planner.telemetry._series import EngineSeries, Place, Series
+
+_KEEP_S = 600.0  # longer than any window, and long enough to page someone about a frontend that is no longer scraped
+_REMEASURE_S = 60.0  # scrape intervals change only with Prometheus's configuration
+
+
+@dataclass
+class PolicyMemory:
+    read_at_s: float
+    models: frozenset[str] = frozenset()
+    patience: Patience = field(default_factory=Patience)
+    slow: bool = False  # whether its own queries last ran out of time
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.policies: dict[str, PolicyMemory] = {}
+        self.claimed: Sequence[Series] = ()
+        self.scrape_intervals_s: dict[Place, float] = {}
+        self._measured_at_s: dict[Place, float] = {}
+        self._series: dict[tuple[Engine, frozenset[tuple[str, str]]], tuple[EngineSeries, float]] = {}
+
+    def recall(self, keys: Iterable[str], time_s: float) -> None:
+        """Start a cycle with these policies, and forget those that are long gone."""
+        for key in keys:
+            self.policies.setdefault(key, PolicyMemory(time_s)).read_at_s = time_s
+        self.policies = {key: one for key, one in self.policies.items() if time_s - one.read_at_s <= _KEEP_S}
+
+    def with_vanished(
+        self, current: Sequence[EngineSeries], scrapes: Iterable[Series], time_s: float
+    ) -> list[EngineSeries]:
+        """Add the series that were there lately, with no values. A worker's stay for as long as it is scraped, so that
+        a broken exporter never comes to look like an idle pod."""
+        present = {(one.engine, one.target, one.model if one.engine.frontend else "") for one in current}
+        scraped = {up.target for up in scrapes if 1 in up.values.values()}
+        kept = {
+            key: (EngineSeries(one.labels, {}, one.engine, one.metric), seen_s)
+            for key, (one, seen_s) in self._series.items()
+            if (one.engine, one.target, one.model if one.engine.frontend else "") not in present
+            and (time_s - seen_s <= _KEEP_S or (one.target in scraped and not one.engine.frontend))
+        }
+        self._series = kept | {(one.engine, frozenset(one.labels.items())): (one, time_s) for one in current}
+        return [*current, *(one for one, _ in kept.values())]
+
+    def due_for_measuring(self, series: Iterable[Series], time_s: float) -> list[Series]:
+        measured_at_s = self._measured_at_s
+        return [
+            one
+            for one in series
+            if one.values
+            and (one.family not in measured_at_s or abs(time_s - measured_at_s[one.family]) > _REMEASURE_S)
+        ]
+
+    def note_intervals(self, intervals_s: dict[Place, float], time_s: float) -> None:
+        self._measured_at_s |= dict.fromkeys(intervals_s, time_s)
+        self._measured_at_s = {family: at_s for family, at_s in self._measured_at_s.items() if time_s - at_s <= _KEEP_S}
+        known = self.scrape_intervals_s | intervals_s
+        self.scrape_intervals_s = {family: known[family] for family in self._measured_at_s}

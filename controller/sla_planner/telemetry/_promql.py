@@ -1,0 +1,197 @@
+"""The text of every query that the planner makes up. Names from outside reach it only through `_one_of`."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from sla_planner.telemetry._engines import MODEL_LABELS, REQUEST_LABELS, SHARD_LABELS, Engine, Measure
+from sla_planner.telemetry._series import FAMILY_PATTERN, Series
+from sla_planner.telemetry._timing import Timing
+
+# Labels that the queries add to their results.
+METRIC_LABEL = "sla_metric"
+TARGET_LABEL = "sla_target"
+# A histogram's sum and count travel with its buckets, under these values of `le`.
+SUM, REQUEST_COUNT, TOKEN_COUNT = "sum", "requests", "tokens"
+
+_HISTOGRAMS = {Measure.TTFT, Measure.ITL, Measure.INPUT_TOKENS, Measure.OUTPUT_TOKENS, Measure.DURATION}
+_MEANS = {Measure.PREFILL_TIME, Measure.QUEUE_TIME, Measure.CACHED_TOKENS}
+_ADDED_UP = {Measure.WAITING, Measure.BACKLOG_GROWTH}
+GAUGES = {
+    Measure.RUNNING,
+    Measure.WAITING,
+    Measure.HELD,
+    Measure.KV_USAGE,
+    Measure.GATEWAY_QUEUE,
+    Measure.BEFORE_FIRST_TOKEN,
+    Measure.BATCH_LIMIT,
+    Measure.KV_TOKENS,
+    Measure.KV_BLOCKS,
+    Measure.KV_BLOCK_TOKENS,
+}
+# Between them these catch two samples of a young series at any scrape interval from 1 s to 5 min.
+_SPACING_SPANS_S = (3, 15, 60, 300)
+_NEWBORN_AFTER = "10m"  # a counter that returns within this time was only missing a few scrapes
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How one engine's series are summed for a set of components."""
+
+    engine: Engine
+    timing: Timing
+    scope: str  # label matchers
+    prefixes: tuple[str, ...]
+    presence: tuple[str, ...]
+    selector_labels: tuple[str, ...]
+    rank_labels: tuple[str, ...]  # those in which one engine's ranks differ; empty when it has one
+    copy_labels: tuple[str, ...]  # those in which one pod's scrapes differ; empty when it has one
+    by_family: bool  # whether pods may be summed by family, which keeps the replies small
+    podless: bool  # whether some series have no pod label
+    existing: frozenset[str] | None = None  # the only metric names worth asking for, where they are known
+
+    def sums_families(self, measure: Measure) -> bool:
+        # Gauges are wanted for each pod, and SGLang's arrival counter lacks the labels that selectors use.
+        return self.by_family and measure not in GAUGES and measure is not Measure.ARRIVALS
+
+
+def scope_of(series: Collection[Series], longest_chars: int) -> str:
+    """Matchers that leave out most other series. One that would be too long is dropped, which only costs time."""
+    matchers = [in_namespaces(one.namespace for one in series)]
+    if all(one.pod for one in series):
+        matchers.append(_one_of("pod", (one.family[1] for one in series), then=".*"))
+    return ",".join(matcher for matcher in matchers if len(matcher) <= longest_chars)
+
+
+def in_namespaces(namespaces: Iterable[str]) -> str:
+    return _one_of("namespace", namespaces)
+
+
+def census(engine: Engine, scope: str = "") -> str:
+    """The age of one presence series for each pod, scrape and prefix, with all its labels."""
+    first = f" or ignoring({METRIC_LABEL},{','.join(REQUEST_LABELS)}) "
+    spellings = []
+    for p, prefix in enumerate(engine.prefixes):
+        numbered = enumerate(engine.presence, start=p * len(engine.presence))
+        times = (_tag(f"timestamp({_select(prefix + name, scope)})", METRIC_LABEL, str(n)) for n, name in numbered)
+        spellings.append(f"({first.join(times)})")
+    return f"time() - ({' or '.join(spellings)})"
+
+
+def scrapes(scope: str) -> str:
+    return _select("up", scope)
+
+
+def sample_spacing(presence: str, scope: str) -> str:
+    """Seconds between samples, by family: the time that the newest few cover, over their number."""
+    metric = _select(presence, scope)
+    spacings = (
+        # A millisecond short, since Prometheus 2 includes the start of a range and Prometheus 3 does not.
+        _tag(
+            f"(timestamp({metric}) - timestamp({metric} offset {span_s}s))"
+            f" / count_over_time({metric}[{span_s * 1000 - 1}ms]) > 0",
+            METRIC_LABEL,
+            str(span_s),
+        )
+        for span_s in _SPACING_SPANS_S
+    )
+    return f"min by (namespace,{TARGET_LABEL}) ({_name_target(' or '.join(spacings), 'pod', FAMILY_PATTERN)})"
+
+
+def measure_query(shape: Shape, measure: Measure) -> str:
+    """One measure, by namespace, target or family, model and the labels that selectors use; empty if none exists."""
+    if not (expression := _series_values(shape, measure)):
+        return ""
+    kept = ["namespace", TARGET_LABEL, *shape.selector_labels, *(MODEL_LABELS if shape.engine.frontend else ())]
+    kept += ["le"] if measure in _HISTOGRAMS | _MEANS else []
+    kept += shape.engine.capacity_labels if measure is Measure.KV_TOKENS else ()
+    combine = "avg" if measure is Measure.KV_USAGE else "sum"
+    families = shape.sums_families(measure)
+    if shape.rank_labels:
+        expression = f"max without ({','.join(shape.rank_labels)}) ({expression})"
+    if shape.copy_labels or not families:
+        expression = _name_target(expression, "instance") if shape.podless else expression
+        expression = _name_target(expression, "pod")
+    if shape.copy_labels:
+        shard = [*kept, "pod", *SHARD_LABELS]
+        expression = f"max {_by(shard)} ({combine} {_by([*shard, *shape.copy_labels])} ({expression}))"
+        expression = _tag(expression, TARGET_LABEL, "") if families and shape.podless else expression
+    if families:
+        expression = _name_target(expression, "pod", FAMILY_PATTERN)
+    return f"{combine} {_by(kept)} ({expression})"
+
+
+def _series_values(shape: Shape, measure: Measure) -> str:
+    """The measure for each series, under whichever of its names each pod exposes."""
+    if measure is Measure.WINDOW_START:
+        timing = shape.timing
+        back = _duration(timing.lag_s + timing.window_s - timing.scrape_s)
+        span = _duration(3 * timing.scrape_s)
+        return " or ".join(
+            f"count_over_time({_select(name, shape.scope)}[{span}] offset {back})" for name in shape.presence
+        )
+    same_pod = ["namespace", "pod", "instance", *MODEL_LABELS, *shape.selector_labels]
+    first = f" or on({','.join(dict.fromkeys(same_pod))}) "
+    names = shape.engine.metrics[measure]
+    spellings = [[prefix for prefix in shape.prefixes if _exists(shape, prefix + name)] for name in names]
+    values = [
+        first.join(_value(shape, measure, prefix, name) for prefix in prefixes)
+        for name, prefixes in zip(names, spellings, strict=True)
+        if prefixes
+    ]
+    if measure in _ADDED_UP and len(values) > 1:
+        return " or ".join(_tag(value, METRIC_LABEL, str(n)) for n, value in enumerate(values))
+    return first.join(values)
+
+
+def _exists(shape: Shape, metric: str) -> bool:
+    name = metric.partition("{")[0]
+    return shape.existing is None or not shape.existing.isdisjoint((name, f"{name}_count", f"{name}_bucket"))
+
+
+def _value(shape: Shape, measure: Measure, prefix: str, name: str) -> str:
+    timing, metric = shape.timing, _select(prefix + name, shape.scope)
+    window = f"[{_duration(timing.window_s)}]" + (f" offset {_duration(timing.lag_s)}" if timing.lag_s else "")
+    if measure in GAUGES:
+        return metric
+    if measure is Measure.BACKLOG_GROWTH:
+        return f"delta({metric}{window}) / {timing.window_s:g}"
+    if measure is Measure.FIRST_REQUESTS:
+        before = f"last_over_time({metric}[{_NEWBORN_AFTER}] offset {_duration(timing.window_s)})"
+        return f"clamp_max({metric} unless {before}, 1) / {timing.window_s:g}"
+    if measure not in _HISTOGRAMS | _MEANS:
+        return f"rate({metric}{window})"
+    rates = {
+        part: f"rate({_select(prefix + name, shape.scope, f'_{part}')}{window})" for part in ("bucket", "sum", "count")
+    }
+    count = TOKEN_COUNT if name in shape.engine.per_token else REQUEST_COUNT
+    mean = f"{_tag(rates['sum'], 'le', SUM)} or {_tag(rates['count'], 'le', count)}"
+    return f"({rates['bucket']} or {mean})" if measure in _HISTOGRAMS else f"({mean})"
+
+
+def _select(metric: str, scope: str, suffix: str = "") -> str:
+    name, _, matchers = metric.removesuffix("}").partition("{")
+    matchers = ",".join(filter(None, (matchers, scope)))
+    return f"{name}{suffix}{{{matchers}}}" if matchers else name + suffix
+
+
+def _one_of(label: str, values: Iterable[str], then: str = "") -> str:
+    pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(set(values)))
+    return f"{label}=~{json.dumps(f'({pattern}){then}' if then else pattern, ensure_ascii=False)}"
+
+
+def _tag(expression: str, label: str, value: str) -> str:
+    return f'label_replace({expression},"{label}","{value}","","")'
+
+
+def _name_target(expression: str, after_label: str, pattern: str = "(.+)") -> str:
+    return f'label_replace({expression},"{TARGET_LABEL}","$1","{after_label}","{pattern}")'
+
+
+def _by(labels: Iterable[str]) -> str:
+    return f"by ({','.join(dict.fromkeys(labels))})"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f}s" if seconds == round(seconds) else f"{seconds * 1000:.0f}ms"

@@ -1,0 +1,176 @@
+"""The second round of queries: each measure once for all the components that share an engine, then dealt out."""
+
+import functools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from sla_planner.planning import Histogram, Missing, Reading
+from sla_planner.telemetry import _promql
+from sla_planner.telemetry._background import Asker
+from sla_planner.telemetry._claims import Claim
+from sla_planner.telemetry._client import PrometheusError
+from sla_planner.telemetry._engines import COPY_LABELS, ENGINES, RANK_LABELS, Engine, Measure
+from sla_planner.telemetry._promql import Shape
+from sla_planner.telemetry._series import EngineSeries, Place, Series, agrees, grouped, model_of
+from sla_planner.telemetry._timing import Timing
+from sla_planner.telemetry._values import Buckets, Values, total
+
+_Cell: TypeAlias = dict[str, Values]  # by `le`, which is "" for all but histograms
+_Table: TypeAlias = dict[tuple[Place, str], list[tuple[dict[str, str], _Cell]]]  # by place and model
+
+
+@dataclass(eq=False)
+class Samples:
+    """What was read of one claim. A measure is None at a time when it has no series."""
+
+    claim: Claim
+    timing: Timing
+    cells: dict[Measure, dict[Place, list[_Cell]]] = field(default_factory=dict)
+    queries: dict[Measure, list[str]] = field(default_factory=dict)
+    failures: dict[Measure, PrometheusError] = field(default_factory=dict)
+    gaps: list[str] = field(default_factory=list)
+    _buckets: dict[Measure, Buckets] = field(default_factory=dict)
+
+    def by_target(
+        self, measure: Measure, time_s: float, targets: Collection[Place] | None = None
+    ) -> dict[Place, float] | Missing:
+        if measure in self.failures:
+            return self.failures[measure].cause
+        values: dict[Place, float] = {}
+        for place, cells in self.cells.get(measure, {}).items():
+            if targets is None or place in targets:
+                for cell in cells:
+                    if (value := cell[""].get(time_s)) is not None:
+                        values[place] = values.get(place, 0.0) + value
+        checked = total(values.values(), self.name(measure), signed=measure is Measure.BACKLOG_GROWTH)
+        return checked if isinstance(checked, Missing) else values
+
+    def total(self, measure: Measure, time_s: float, targets: Collection[Place] | None = None) -> Reading | None:
+        if measure not in self.cells and measure not in self.failures:
+            return None
+        values = self.by_target(measure, time_s, targets)
+        return values if isinstance(values, Missing) else sum(values.values()) if values else None
+
+    def histogram(self, measure: Measure, time_s: float) -> Histogram | Missing | None:
+        if measure in self.failures:
+            return self.failures[measure].cause
+        if measure not in self.cells:
+            return None
+        if measure not in self._buckets:
+            cells = (cell for cells in self.cells[measure].values() for cell in cells)
+            self._buckets[measure] = Buckets(cells, self.name(measure))
+        return self._buckets[measure].at(time_s)
+
+    def name(self, measure: Measure) -> str:
+        """The metric, for a message."""
+        for engine, series in self.claim.by_engine.items():
+            if measure in engine.metrics:
+                return series[0].prefix + engine.metrics[measure][0].partition("{")[0]
+        return measure.name.lower().replace("_", " ")
+
+
+def fetch(
+    asker: Asker,
+    wanted: Iterable[tuple[Samples, Collection[Measure]]],
+    longest_scope_chars: int,
+    existing: Collection[str] | None = None,
+) -> None:
+    """Fill in each `Samples`. The number of queries grows with the kinds of claim, not with their number.
+
+    With the `existing` metric names, queries leave out the others, which a long range would pay for at every step.
+    """
+    kinds = grouped(
+        (
+            (engine, samples.timing, tuple(sorted(samples.claim.selector)), samples.claim.whole_families),
+            (samples, measures),
+        )
+        for samples, measures in wanted
+        for engine in samples.claim.by_engine
+    )
+    jobs = []
+    for (engine, *_), members in kinds.items():
+        shape = _shape(engine, [samples for samples, _ in members], longest_scope_chars)
+        shape = shape if existing is None else replace(shape, existing=frozenset(existing))
+        for measure in (*engine.metrics, Measure.WINDOW_START):
+            takers = [samples for samples, measures in members if measure in measures]
+            if takers and (promql := _promql.measure_query(shape, measure)):
+                jobs.append((shape, measure, promql, takers))
+    jobs.sort(key=lambda job: ENGINES.index(job[0].engine))
+    results = asker.each(functools.partial(_read_table, asker, shape.engine, promql) for shape, _, promql, _ in jobs)
+    for (shape, measure, promql, takers), result in zip(jobs, results, strict=True):
+        for samples in takers:
+            samples.queries.setdefault(measure, []).append(promql)
+            if isinstance(result, PrometheusError):
+                samples.failures[measure] = result
+            else:
+                samples.gaps += result[1]
+                _deal(result[0], shape, measure, samples)
+
+
+def repeating_labels(claim: Claim, engine: Engine) -> set[str]:
+    """The labels in which series of one target differ although they count the same requests."""
+    # Where two `up` series have the same pod, job and address, whatever differs names a Prometheus replica.
+    twins = grouped(
+        ((up.target, up.labels.get("job"), up.labels.get("instance")), up) for up in claim.scrapes if up.pod
+    )
+    candidates = {*COPY_LABELS, *RANK_LABELS}.union(*(_differing(ups) for ups in twins.values() if len(ups) > 1))
+    targets = grouped((one.target, one) for one in claim.by_engine[engine])
+    return candidates & set().union(*(_differing(series) for series in targets.values() if len(series) > 1))
+
+
+def _differing(series: Sequence[Series]) -> set[str]:
+    return {label for one in series[1:] for label, _ in one.labels.items() ^ series[0].labels.items()}
+
+
+def _shape(engine: Engine, members: Sequence[Samples], longest_scope_chars: int) -> Shape:
+    series: list[EngineSeries] = [one for samples in members for one in samples.claim.by_engine[engine]]
+    claim, prefixes = members[0].claim, {one.prefix for one in series}
+    repeating = {label for samples in members for label in repeating_labels(samples.claim, engine)}
+    return Shape(
+        engine=engine,
+        timing=members[0].timing,
+        scope=_promql.scope_of(series, longest_scope_chars),
+        prefixes=tuple(prefix for prefix in engine.prefixes if prefix in prefixes),
+        presence=tuple(sorted({one.presence for one in series})),
+        selector_labels=tuple(sorted(claim.selector)),
+        rank_labels=RANK_LABELS if repeating.intersection(RANK_LABELS) else (),
+        copy_labels=tuple(sorted(repeating.difference(RANK_LABELS))),
+        by_family=claim.whole_families,
+        podless=not all(one.pod for one in series),
+    )
+
+
+def _read_table(asker: Asker, engine: Engine, promql: str) -> tuple[_Table, tuple[str, ...]]:
+    reply = asker.ask(promql)
+    table: _Table = {}
+    cells: dict[tuple[tuple[str, str], ...], _Cell] = {}
+    for labels, values in reply.rows:
+        le = labels.pop("le", "")
+        if (cell := cells.get(key := tuple(labels.items()))) is None:
+            cell = cells[key] = {}
+            place = labels.get("namespace", ""), labels.get(_promql.TARGET_LABEL, "")
+            table.setdefault((place, model_of(labels) if engine.frontend else ""), []).append((labels, cell))
+        cell[le] = _capacity(labels, values, engine) if labels.keys() & engine.capacity_labels else values
+    return table, reply.gaps
+
+
+def _capacity(labels: Mapping[str, str], values: Values, engine: Engine) -> Values:
+    factors = [labels.get(label, "") for label in engine.capacity_labels]
+    return dict.fromkeys(values, math.prod(map(float, factors))) if all(map(str.isdecimal, factors)) else {}
+
+
+def _deal(table: _Table, shape: Shape, measure: Measure, samples: Samples) -> None:
+    """Give a claim its rows. A place that a preferred engine has already answered for is counted once."""
+    claim, families = samples.claim, shape.sums_families(measure)
+    found: dict[Place, list[_Cell]] = {}
+    for place, model in {
+        (one.family if families else one.target, one.model if shape.engine.frontend else "")
+        for one in claim.by_engine[shape.engine]
+    }:
+        for labels, cell in table.get((place, model), ()):
+            if agrees(labels, claim.selector):
+                found.setdefault(place, []).append(cell)
+    if found:
+        samples.cells[measure] = found | samples.cells.get(measure, {})

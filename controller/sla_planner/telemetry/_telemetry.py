@@ -1,0 +1,69 @@
+"""The one way in to Prometheus for the rest of the planner."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+from sla_planner.planning import Missing, Reason
+from sla_planner.telemetry import _discovery, _inspection, _live
+from sla_planner.telemetry._background import Asker
+from sla_planner.telemetry._client import Client, Deadline, PrometheusError
+from sla_planner.telemetry._connection import Connection
+from sla_planner.telemetry._discovery import ServingPod
+from sla_planner.telemetry._history import HistoryChunk, read_history
+from sla_planner.telemetry._inspection import Inspection
+from sla_planner.telemetry._live import Observation
+from sla_planner.telemetry._memory import Memory
+from sla_planner.telemetry._readings import nothing_read
+from sla_planner.telemetry._subject import Subject
+
+_log = logging.getLogger(__name__)
+
+
+class Telemetry:
+    """Keep one for the life of the process, and call `read` from one thread. The other methods remember nothing, may
+    run beside it, and raise `PlannerError` when Prometheus fails."""
+
+    def __init__(self, connection: Connection, interval_s: float = 15.0) -> None:
+        self._client = Client(connection)
+        self._interval_s = interval_s
+        self._memory = Memory()
+
+    def check(self) -> None:
+        """Raise unless Prometheus answers a query."""
+        self._asker(time.time()).all(["vector(1)"])
+
+    def read(self, subjects: Sequence[Subject], time_s: float, timeout_s: float | None = None) -> Iterator[Observation]:
+        """One observation for each subject, as soon as it is ready. A failure is in the readings, never raised."""
+        if not subjects:
+            return
+        asker, memory = self._asker(time_s, timeout_s), self._memory
+        unread = {id(subject): subject for subject in subjects}
+        try:
+            evidence = _live.collect(asker, subjects, self._interval_s, memory)
+            for one, answers in _live.with_answers(asker, evidence, self._interval_s, memory):
+                observation = _live.observe(one, answers, asker.end_s, memory)
+                unread.pop(id(one.subject), None)
+                yield observation
+        except Exception as error:
+            if not isinstance(error, PrometheusError):
+                _log.exception("reading Prometheus failed")
+            cause = error.cause if isinstance(error, PrometheusError) else Missing(Reason.INTERNAL_ERROR, repr(error))
+            for subject in unread.values():
+                yield Observation(subject, nothing_read(subject.policy, cause, self._interval_s), {})
+
+    def history(
+        self, subjects: Sequence[Subject], start_s: float, end_s: float, step_s: float
+    ) -> Iterator[HistoryChunk]:
+        """Snapshots at each multiple of `step_s`, oldest first. Their workloads are the replicas that were serving."""
+        return read_history(self._client, subjects, start_s, end_s - self._client.connection.delay_s, step_s)
+
+    def inspect(self, subject: Subject, time_s: float) -> Inspection:
+        return _inspection.inspect(self._asker(time_s), subject, self._interval_s)
+
+    def discover(self, namespace: str, time_s: float) -> list[ServingPod]:
+        return _discovery.discover(self._asker(time_s), namespace)
+
+    def _asker(self, time_s: float, timeout_s: float | None = None) -> Asker:
+        connection = self._client.connection
+        return Asker(self._client, time_s - connection.delay_s, Deadline.after(timeout_s or connection.timeout_s))
