@@ -112,7 +112,7 @@ def _learn(
     if model := planning.model_of(planning.warm_start(policy, counted(), planning.State())):
         return model
     objective = policy.spec.objective
-    if (at_best := 1 - history.missed(objective).low) < objective.attainment:
+    if (at_best := history.attainment(history.miss_bounds(objective)[0])) < objective.attainment:
         raise PlannerError(
             f"more GPUs are needed: what ran attained at most {format_share(at_best)}. It was never calm enough to "
             "learn the hardware from, so how many more cannot be said; add replicas, then backtest again"
@@ -155,9 +155,9 @@ def _doubts(likeness: Likeness, history: History, planner: Outcome) -> Iterator[
             "The simulation reproduces what ran poorly, so take these figures as rough. If the model, the engine or "
             "the GPUs changed in this period, choose a --since that starts after the change."
         )
-    for role, ratio in beyond_history(likeness.service, history, planner.replicas).items():
-        if ratio > _EXTRAPOLATING:
-            yield (
-                f"The planner loads {role} replicas {ratio:.1f} times as heavily as they were ever seen, so their "
-                "latency there is extrapolated. Shrink the real fleet part of the way, then backtest again."
-            )
+    ratios = beyond_history(likeness.service, history, planner.replicas)
+    if beyond := [f"{role} replicas {ratio:.1f} times" for role, ratio in ratios.items() if ratio > _EXTRAPOLATING]:
+        yield (
+            f"The planner loads {' and '.join(beyond)} as heavily as they were seen, so their latency there is "
+            "extrapolated. To be surer, shrink the real fleet part of the way and backtest again."
+        )

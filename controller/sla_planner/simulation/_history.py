@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import dropwhile
 
 import numpy as np
 
 from sla_planner.errors import PlannerError
-from sla_planner.planning import Cause, Histogram, Latency, Missing, MissShare, Snapshot, Traffic, miss_share
+from sla_planner.planning import Cause, Histogram, Latency, Missing, Snapshot, Traffic, miss_share
 from sla_planner.policy import Objective, Role
 from sla_planner.simulation._flow import Demand
 from sla_planner.simulation._hardware import Floats
@@ -34,8 +33,13 @@ class History:
             "itl": self._traffic(lambda traffic: traffic.itl_s),
         }
         self.replicas = {role: self._replicas(role) for role in recorded[0].workloads}
+        self.answered_per_s = np.nan_to_num(
+            self._traffic(lambda traffic: sum(traffic.ttft_s.rates) if isinstance(traffic.ttft_s, Histogram) else 0)
+        )
         if not np.nansum(self.arrivals):
             raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
+        if not self.answered_per_s.any():
+            raise PlannerError("the history holds no TTFT; sla-planner doctor shows what is missing")
 
     def demand(self) -> Demand:
         prompts, answers = (lambda traffic: traffic.input_tokens), (lambda traffic: traffic.output_tokens)
@@ -55,19 +59,19 @@ class History:
         limits = self._column(lambda snapshot: snapshot.readings.engines[role].batch_limit)
         return int(limits[limits >= 1][-1]) if (limits >= 1).any() else None
 
-    def missed(self, objective: Objective, idle_itl_s: float = 0.0) -> MissShare:
-        """The share of all requests that missed the objective, with the bounds that the buckets prove."""
-        shares, weights = [], []
-        for traffic in (snapshot.readings.traffic for snapshot in self._snapshots if snapshot):
-            if isinstance(traffic.ttft_s, Histogram):
-                ttft = miss_share(traffic.ttft_s, objective.ttft_s)
-                itl = _miss_share_above_floor(traffic.itl_s, objective.itl_s, idle_itl_s)
-                either = 1 - (1 - ttft.estimate) * (1 - itl.estimate)
-                shares.append((either, max(ttft.low, itl.low), min(ttft.high + itl.high, 1)))
-                weights.append(sum(traffic.ttft_s.rates))
-        if not sum(weights):
-            raise PlannerError("the history holds no TTFT; sla-planner doctor shows what is missing")
-        return MissShare(*np.average(shares, axis=0, weights=weights).tolist())
+    def miss_bounds(self, objective: Objective) -> tuple[Floats, Floats]:
+        """The least and the most that the buckets allow for the share of each interval's requests that missed."""
+        bounds = np.zeros((2, len(self._snapshots)))
+        for index, snapshot in enumerate(self._snapshots):
+            if snapshot and self.answered_per_s[index]:
+                traffic = snapshot.readings.traffic
+                limits = (traffic.ttft_s, objective.ttft_s), (traffic.itl_s, objective.itl_s)
+                shares = [miss_share(seen, limit_s) for seen, limit_s in limits if isinstance(seen, Histogram)]
+                bounds[:, index] = max(share.low for share in shares), min(sum(share.high for share in shares), 1)
+        return bounds[0], bounds[1]
+
+    def attainment(self, miss_shares: Floats) -> float:
+        return 1 - float(np.average(miss_shares, weights=self.answered_per_s))
 
     def _column(self, read: Callable[[Snapshot], float | Histogram | Missing]) -> Floats:
         values = (read(snapshot) if snapshot else None for snapshot in self._snapshots)
@@ -122,12 +126,3 @@ def _draw_shape(rng: np.random.Generator, histogram: Histogram, count: int) -> F
     logs = np.log(np.maximum([edges[0] / 2, *histogram.edges, edges[-1] * 2], min(edges[0] / 2, 1)))
     lengths = np.exp(np.interp(rng.random(count), np.r_[0, np.cumsum(histogram.rates)] / sum(histogram.rates), logs))
     return np.asarray(lengths / lengths.mean())
-
-
-def _miss_share_above_floor(histogram: Histogram | Missing, limit_s: float, floor_s: float) -> MissShare:
-    """ITL is an idle replica's step plus an excess, and only the excess is spread as widely as TTFT is."""
-    if isinstance(histogram, Missing):
-        return MissShare(0.0, 0.0, 0.0)  # no request had a second token
-    floor_s = min(floor_s, 0.98 * histogram.mean, 0.98 * limit_s)
-    edges = tuple(max(edge - floor_s, 0.0) for edge in histogram.edges)
-    return miss_share(replace(histogram, edges=edges, mean=histogram.mean - floor_s), limit_s - floor_s)

@@ -1,6 +1,8 @@
 """A simulated fleet in the likeness of the one that ran, and how close a likeness it is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import log2
 
 import numpy as np
 
@@ -12,8 +14,12 @@ from sla_planner.simulation._hardware import BATCH_LIMIT, PASS_TOKENS, Floats, H
 from sla_planner.simulation._history import History
 from sla_planner.simulation._planner import Fit
 from sla_planner.simulation._run import Progress
+from sla_planner.simulation._service import Period
 
-_BURSTINESS = (1.0, 0.5, 2.0, 4.0, 8.0, 16.0, 32.0)  # squared CVs of the gaps between arrivals; a tie goes to Poisson
+_BURSTINESS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)  # squared CVs of the gaps between arrivals
+_TOLL = 0.01  # for each doubling of it: a roomy fleet hardly queues, so it would fit any burstiness
+_MISS_WEIGHT = 0.1  # missing twice as many requests as the record is as bad a fit as a TTFT that is 10% off
+_FEW_MISSES = 0.005  # shares below this are noise
 _SEEN = (0.05, 0.5, 0.95)  # quantiles of the lengths, between which the model is taken at its word
 _LARGEST_BATCH = 1024  # engines that allow more are bound by their cache first
 _BATCHES = 24  # points along each sweep of the model
@@ -31,17 +37,14 @@ def imitate(history: History, model: PerformanceModel, objective: Objective, pro
     demand, roles = history.demand(), list(history.replicas)
     limit = min(history.batch_limit(roles[-1]) or BATCH_LIMIT, _LARGEST_BATCH)
     service = FlowService(demand, Hardware(_profile(model, demand, limit), limit), roles)
-    observed = 1 - history.missed(objective, model.step_time_s(0, 0)).estimate
+    observed = _recorded_attainment(service, history, objective)
     trials = []
     for done, burstiness in enumerate(_BURSTINESS):
         progress("Fitting the simulated fleet", done, len(_BURSTINESS))
-        trial = service.tuned(burstiness, overhead_s=0.0)
-        _, means_s = _replay(trial, history, objective)
-        overhead_s = max(_median(history.mean_s["ttft"] - means_s["ttft"]), 0.0)
         trials.append(
-            _judged(service.tuned(burstiness, min(overhead_s, _ceiling_s(history))), history, objective, observed)
+            _judged(_with_overhead(service.tuned(burstiness, 0.0), history, objective), history, objective, observed)
         )
-    return min(trials, key=lambda likeness: _distance(likeness.reproduction))
+    return min(trials, key=lambda likeness: _distance(likeness, history))
 
 
 def beyond_history(service: FlowService, history: History, replicas: dict[Role, Floats]) -> dict[Role, float]:
@@ -77,22 +80,47 @@ def _profile(model: PerformanceModel, demand: Demand, batch_limit: int) -> Profi
     return Profile((*prefill, *ends), tuple(decode), model.kv_capacity_tokens or 2 * context * batch_limit)
 
 
-def _replay(service: FlowService, history: History, objective: Objective) -> tuple[float, dict[Latency, Floats]]:
-    """The attainment and the mean latencies of the replicas that really ran."""
+def _replay(service: FlowService, history: History) -> Iterator[tuple[int, Period]]:
+    """The intervals in which the replicas that really ran finish some requests."""
     recorded = {role: np.nan_to_num(counts).astype(int).tolist() for role, counts in history.replicas.items()}
     ready: dict[Role, int] = {}
     periods = service.serve(ready)
-    met, means_s = 0.0, np.full((2, service.intervals), np.nan)
     for index in range(service.intervals):
         ready |= {role: counts[index] for role, counts in recorded.items()}
         if (period := next(periods)) and period.completions:
-            met += period.completions - period.misses(objective)
-            means_s[:, index] = period.finished.ttft_s.mean(), period.finished.itl_s.mean()
+            yield index, period
+
+
+def _recorded_attainment(service: FlowService, history: History, objective: Objective) -> float:
+    """Buckets only bound it. Within those, latencies spread about their recorded means as the simulated ones do."""
+    low, high = history.miss_bounds(objective)
+    shares = (low + high) / 2
+    for index, period in _replay(service, history):
+        ttft_s, itl_s = period.finished.ttft_s, period.finished.itl_s
+        late = ttft_s * history.mean_s["ttft"][index] > objective.ttft_s * ttft_s.mean()
+        slow = itl_s * history.mean_s["itl"][index] > objective.itl_s * itl_s.mean()
+        shares[index] = np.count_nonzero(late | slow) / len(late)
+    return history.attainment(shares.clip(low, high))
+
+
+def _simulated(service: FlowService, history: History, objective: Objective) -> tuple[float, dict[Latency, Floats]]:
+    """The attainment of the replicas that really ran, and their mean latencies."""
+    met, means_s = 0.0, np.full((2, service.intervals), np.nan)
+    for index, period in _replay(service, history):
+        met += period.completions - period.misses(objective)
+        means_s[:, index] = period.finished.ttft_s.mean(), period.finished.itl_s.mean()
     return met / service.requests, {"ttft": means_s[0], "itl": means_s[1]}
 
 
+def _with_overhead(service: FlowService, history: History, objective: Objective) -> FlowService:
+    """What recorded TTFT typically has over the simulated, but no more than there is in the quickest intervals."""
+    recorded_s, (_, simulated_s) = history.mean_s["ttft"], _simulated(service, history, objective)
+    overhead_s = min(_median(recorded_s - simulated_s["ttft"]), float(np.nanquantile(recorded_s, 0.05)))
+    return service.tuned(service.burstiness, max(overhead_s, 0.0))
+
+
 def _judged(service: FlowService, history: History, objective: Objective, observed_attainment: float) -> Likeness:
-    attainment, means_s = _replay(service, history, objective)
+    attainment, means_s = _simulated(service, history, objective)
     roles = list(history.replicas)
     serving: dict[Latency, Role] = {"ttft": roles[0], "itl": roles[-1]}
     fits = {
@@ -110,12 +138,16 @@ def _judged(service: FlowService, history: History, objective: Objective, observ
     return Likeness(service, Reproduction(observed_attainment, attainment, errors), fits)
 
 
-def _distance(reproduction: Reproduction) -> float:
-    return abs(reproduction.simulated_attainment - reproduction.observed_attainment) + reproduction.errors["ttft"]
-
-
-def _ceiling_s(history: History) -> float:
-    return float(np.nanquantile(history.mean_s["ttft"], 0.05))
+def _distance(likeness: Likeness, history: History) -> float:
+    """Errors in the misses and in the TTFT of the average request, and a toll on any burstiness but Poisson's."""
+    reproduction, fit = likeness.reproduction, likeness.fits["ttft"]
+    errors = np.nan_to_num(np.abs(np.log(fit.modelled_s / fit.observed_s.clip(min=1e-9)))).clip(max=1)
+    misses = 1 + _FEW_MISSES - reproduction.simulated_attainment, 1 + _FEW_MISSES - reproduction.observed_attainment
+    return (
+        _MISS_WEIGHT * abs(log2(misses[0] / misses[1]))
+        + float(np.average(errors, weights=history.answered_per_s))
+        + _TOLL * abs(log2(likeness.service.burstiness))
+    )
 
 
 def _median(values: Floats) -> float:
