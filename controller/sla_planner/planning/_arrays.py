@@ -30,6 +30,10 @@ def recency(count: int, half_life: float) -> Array:
     return np.exp2(np.arange(1 - count, 1) / half_life)
 
 
+def weighted_mean(values: Array, weights: Array) -> float:
+    return float(values @ weights / weights.sum())
+
+
 def moving_average(series: Array, memory: float) -> Array:
     """An exponential average over about `memory` values. Early ones average what there is, with no pull to zero."""
     keep = 1 - 1 / max(memory, 1.0)

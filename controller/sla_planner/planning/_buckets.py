@@ -4,12 +4,13 @@ The counts above the two edges are exact, and bound the answer. Between them, la
 lognormal excess with the window's exact mean. Its spread is learned from how requests fall about those two edges.
 """
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from sla_planner.planning._arrays import TINY, Array
+from sla_planner.planning._arrays import TINY, Array, weighted_mean
 from sla_planner.planning._decode import lognormal_share_above
 from sla_planner.planning._snapshot import Histogram
 
@@ -17,6 +18,8 @@ _SPREADS = np.geomspace(0.08, 1.6, 20)
 _LOG_PRIOR = -0.5 * (np.log(_SPREADS / 0.45) / 0.5) ** 2
 _MEMORY_WINDOWS = 60  # the spread follows the traffic mix
 _INDEPENDENT_REQUESTS = 30  # requests in one window share its luck, so more of them add little evidence
+# A bucket far above the mean holds long prompts and queued ones, which fill it more evenly than a lognormal's tail.
+_FAR_ABOVE_MEAN, _EVENNESS = 1.3, 0.8
 _SURPRISE = 1e-3  # no bucket is impossible, so one odd window cannot rule a spread out
 
 
@@ -43,7 +46,11 @@ class BucketReader:
         learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, _INDEPENDENT_REQUESTS)
         belief = np.exp(learned + _LOG_PRIOR - np.max(learned + _LOG_PRIOR))
         beyond = (at_limit - upper + TINY * (histogram.mean > limit_s)) / (lower - upper + TINY)
-        estimate = low + (high - low) * float(np.average(beyond, weights=belief))
+        part = weighted_mean(beyond, belief)
+        if _FAR_ABOVE_MEAN * histogram.mean < lower_s < upper_s < 1 / TINY:
+            even = math.log(upper_s / limit_s) / math.log(upper_s / lower_s)
+            part += _EVENNESS * max(even - part, 0.0)
+        estimate = low + (high - low) * part
         return MissShare(min(max(estimate, low), high), low, high), BucketReader(learned)
 
 

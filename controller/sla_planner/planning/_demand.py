@@ -6,12 +6,12 @@ import numpy as np
 
 from sla_planner.planning._arrays import Array, append
 from sla_planner.planning._load import LOAD_COLUMNS, REQUESTS, PromptLengths
+from sla_planner.planning._smoothing import MAX_LENGTH
 
 DAY_S = 86_400
 SLOT_S = 300
 _SLOTS_A_DAY = DAY_S // SLOT_S
 _DAYS = 7
-_MAX_CYCLES = 480  # two hours at 15 s: enough to see an hourly period twice
 _MIX_CYCLES = 8
 _MIX_REQUESTS = 10  # a window with this few requests says half as much about the mix as a busy one
 
@@ -40,7 +40,7 @@ class Demand:
             slots = slots[:-1]
         return replace(
             self,
-            cycles=append(self.cycles, np.array([*load, cycle_s]), _MAX_CYCLES),
+            cycles=append(self.cycles, np.array([*load, cycle_s]), MAX_LENGTH),
             slots=append(slots, np.array([*mean, slot, count]), _DAYS * _SLOTS_A_DAY),
         )
 

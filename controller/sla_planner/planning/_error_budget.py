@@ -1,13 +1,14 @@
-"""Attainment so far, and the share of requests that may miss from here on."""
+"""Attainment so far, and how it moves the price of a miss."""
 
 import math
 from dataclasses import dataclass
 
 _PERIOD_S = 6 * 3600  # how long a miss is remembered
-_REPAY_CYCLES = 80  # a surplus is spent, or a debt repaid, over about this many cycles
-_MARGIN = 0.05  # the part of the budget that is never planned for, as misses are only estimated
+_MARGIN = 0.08  # the part of the budget that is never planned for, as misses are only estimated
 _RESERVE_CYCLES = 20  # this many cycles' budget is saved up first, to pay for the next surprise
-_LEANEST, _MOST_CAUTIOUS = 1.6, 0.35  # in budgets: a debt is not repaid at any price, nor a surplus gambled
+_REPAY_CYCLES = 50  # a debt of this many cycles' budget raises the price e-fold...
+_REPAY_SHARE = 0.1  # ...plus this share of all the budget so far: a long record can take its time
+_CHEAPEST, _DEAREST = 0.1, 4.0  # a surplus is not gambled, nor a debt repaid at any price
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,9 @@ class ErrorBudget:
     def attainment(self) -> float | None:
         return 1 - self.misses / self.requests if self.requests >= 1 else None
 
-    def allowed_miss_share(self, budget: float, requests_a_cycle: float) -> float:
-        a_cycle = budget * max(requests_a_cycle, 1e-6)
-        surplus = (1 - _MARGIN) * budget * self.requests - self.misses - _RESERVE_CYCLES * a_cycle
-        return budget * min(max(1 - _MARGIN + surplus / (_REPAY_CYCLES * a_cycle), _MOST_CAUTIOUS), _LEANEST)
+    def urgency(self, budget: float, requests_a_cycle: float) -> float:
+        """The factor on the price of a miss: above 1 while the budget is behind, below 1 while it is ahead."""
+        a_cycle, earned = budget * max(requests_a_cycle, 1e-6), budget * self.requests
+        debt = self.misses + _RESERVE_CYCLES * a_cycle - (1 - _MARGIN) * earned
+        exponent = debt / (_REPAY_CYCLES * a_cycle + _REPAY_SHARE * earned)
+        return math.exp(min(max(exponent, math.log(_CHEAPEST)), math.log(_DEAREST)))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import config_context
 from sklearn.linear_model import LinearRegression
 
-from sla_planner.planning._arrays import TINY, Array
+from sla_planner.planning._arrays import TINY, Array, weighted_mean
 
 _MIN_NOISE = 0.01  # no measurement is believed closer than 1%, or a few of them would overrule the guess
 _OUTLIER_DEVIATIONS = 2.5  # a residual this many deviations out has half the weight
@@ -39,7 +39,7 @@ def fit(
     best = centre if start is None else start
     errors = residuals(best)
     for _ in range(max_steps):
-        noise = max(1.25 * float(np.average(np.abs(errors), weights=weights)), _MIN_NOISE)
+        noise = max(1.25 * weighted_mean(np.abs(errors), weights), _MIN_NOISE)
         slopes = np.column_stack([(errors - residuals(best + nudge)) * 1e4 for nudge in np.diag(deviation * 1e-4)])
         trust = weights / (noise**2 + (errors / _OUTLIER_DEVIATIONS) ** 2)
         with config_context(assume_finite=True, skip_parameter_validation=True):

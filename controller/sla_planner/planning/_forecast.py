@@ -12,15 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from sla_planner.planning._arrays import TINY, Array, moving_average, recency, weighted_quantiles
+from sla_planner.planning._arrays import TINY, Array, moving_average, recency, weighted_mean, weighted_quantiles
 from sla_planner.planning._period import earlier_periods
+from sla_planner.planning._smoothing import LEVEL_MEMORIES, levels_and_slopes
 
-_LEVEL_MEMORIES = (1, 2, 4, 8, 16, 40, 240)
-_TREND_MEMORIES = (3, 8, 20)
 _UNSCORED_MEMORY = 4  # the average that is used before any forecast can be scored
 _SCORE_HALF_LIFE = 60
 _SHARPNESS = 16  # a forecaster with 10% more squared error gets a fifth of the weight
 _PATTERN_ADVANTAGE = 0.9  # a pattern is picked in hindsight, so it must win clearly
+_CEILING = 1.3
+_RECENTRE = 1.0
 _MIN_SCORED = 6
 _SURPRISE_DEVIATIONS = 3.0
 
@@ -34,45 +35,31 @@ _PRIOR_ERRORS = 3
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
-    """Levels are roots; `scenarios` turns them into loads."""
+    """Loads that may come, to be weighted by `SCENARIO_WEIGHTS`."""
 
-    path: Array  # for each cycle ahead, to twice the horizon
-    past: Array  # what was forecast at each earlier cycle, ending with the present forecast
-    errors: Array
-    ceiling: Array  # errors that ordinary noise would make
-    peak: float
-
-    def scenarios(self, levels: Array) -> Array:
-        """Loads to be weighted by `SCENARIO_WEIGHTS`.
-
-        A rare surge is expected to reach the highest load seen again, but not to come on top of it.
-        """
-        levels = levels[..., None]
-        roots = np.minimum(levels + self.errors, np.maximum(levels + self.ceiling, self.peak))
-        loads: Array = np.maximum(roots, 0.0) ** 2
-        return loads
+    ahead: Array  # at the horizon
+    busiest: Array  # at the highest point until then
 
     @property
     def mean(self) -> float:
-        return float(self.scenarios(self.past[-1:])[0] @ SCENARIO_WEIGHTS)
+        return float(self.ahead @ SCENARIO_WEIGHTS)
 
 
 @dataclass(frozen=True, slots=True)
 class _Blend:
-    path: Array
-    past: Array
+    path: Array  # for each cycle ahead
     errors: Array
 
 
 def forecast(series: Array, horizon: int, felt_cycles: float = 1.0, earlier_days: Array | None = None) -> Forecast:
     """`felt_cycles` is how long a replica's state remembers load: shorter ripples do not reach latency.
 
-    `earlier_days` covers the series and twice the horizon beyond it.
+    `earlier_days` covers the series and the horizon beyond it.
     """
     roots, felt = np.sqrt(series), np.sqrt(moving_average(series, felt_cycles))
-    best = plain = _blend(roots, felt, horizon, np.zeros(len(roots) + 2 * horizon))
+    best = plain = _blend(roots, felt, horizon, np.zeros(len(roots) + horizon))
     best_ratio = _PATTERN_ADVANTAGE
-    for pattern in (earlier_periods(roots, 2 * horizon), None if earlier_days is None else np.sqrt(earlier_days)):
+    for pattern in (earlier_periods(roots, horizon), None if earlier_days is None else np.sqrt(earlier_days)):
         if pattern is None:
             continue
         start = int(np.max(np.flatnonzero(np.isnan(pattern)), initial=-1)) + 1
@@ -83,39 +70,41 @@ def forecast(series: Array, horizon: int, felt_cycles: float = 1.0, earlier_days
         if ratio < best_ratio:
             best, best_ratio = patterned, ratio
 
-    errors, deviation = _spread(best.errors, horizon, float(best.past[-1]))
-    path, past = best.path, np.r_[plain.past[: len(roots) - len(best.past)], best.past]
-    latest = float(np.min(felt[-2:]))
+    errors, deviation = _spread(best.errors, horizon, float(best.path[-1]))
+    path, latest = best.path, float(np.min(felt[-2:]))
     if latest > path[0] + _SURPRISE_DEVIATIONS * deviation:  # a step up: the averages would take too long to see it
         path = np.maximum(path, latest)
-        past[-1] = path[horizon - 1]
-    return Forecast(path, past, errors, np.maximum(_DEVIATES, 0) * deviation * 1.5, float(felt.max()))
+    # A swing may take the load back to the highest that it has been, but only noise comes on top of that.
+    levels = np.array([[path[-1]], [path.max()]])
+    noise = _noise(felt)
+    ceiling = np.maximum(levels + _CEILING * np.maximum(_DEVIATES, 0) * noise, felt.max())
+    return Forecast(*np.maximum(np.minimum(levels + errors, ceiling), 0.0) ** 2)
+
+
+def _noise(roots: Array) -> float:
+    """The deviation of what changes from one cycle to the next."""
+    if len(roots) < 3:
+        return 0.0
+    changes = np.abs(np.diff(roots))
+    return 0.886 * weighted_mean(changes, recency(len(changes), _SCORE_HALF_LIFE))
 
 
 def _blend(roots: Array, felt: Array, horizon: int, pattern: Array) -> _Blend:
     count = len(roots)
-    rest = roots - pattern[:count]
-    levels = [moving_average(rest, memory) for memory in _LEVEL_MEMORIES]
-    slopes = [np.zeros(count)] * len(levels)
-    for memory in _TREND_MEMORIES:  # Brown's double smoothing
-        once = moving_average(rest, memory)
-        lag = once - moving_average(once, memory)
-        levels.append(once + lag)
-        slopes.append(lag / (memory - 1))
-    level, slope = np.array(levels), np.array(slopes)
+    level, slope = levels_and_slopes(roots - pattern[:count])
     predicted = np.maximum(level + slope * horizon + pattern[horizon : count + horizon], 0.0)
     errors = felt[horizon:] - predicted[:, :-horizon]
 
-    weights = np.equal(np.arange(len(level)), _LEVEL_MEMORIES.index(_UNSCORED_MEMORY)).astype(float)
+    weights = np.equal(np.arange(len(level)), LEVEL_MEMORIES.index(_UNSCORED_MEMORY)).astype(float)
     if errors.shape[1] >= _MIN_SCORED:
         losses = _loss(errors)
         weights = (losses.min() / losses) ** min(_SHARPNESS, errors.shape[1] / 2)
         weights /= weights.sum()
         if _loss(weights @ errors) > losses[0]:
             weights = np.eye(len(level))[0]
-    ahead = np.arange(1, 2 * horizon + 1)
-    path = weights @ level[:, -1] + weights @ slope[:, -1] * np.minimum(ahead, horizon) + pattern[count:]
-    return _Blend(np.maximum(path, 0.0), weights @ predicted, weights @ errors)
+    ahead = np.arange(1, horizon + 1)
+    path = weights @ level[:, -1] + weights @ slope[:, -1] * ahead + pattern[count:]
+    return _Blend(np.maximum(path, 0.0), weights @ errors)
 
 
 def _loss(errors: Array) -> Array:
@@ -133,6 +122,7 @@ def _spread(errors: Array, horizon: int, level: float) -> tuple[Array, float]:
     if len(errors) < _MIN_SCORED:
         return _DEVIATES * prior, prior
     weights = recency(len(errors), 2 * _SCORE_HALF_LIFE)
+    errors = errors - _RECENTRE * weighted_mean(errors, weights)
     low, middle, high = weighted_quantiles(errors, weights, np.array([0.25, 0.5, 0.75]))
     seen = weights.sum() / np.sqrt(horizon)
     deviation = float(np.sqrt((seen * ((high - low) / 1.349) ** 2 + _PRIOR_ERRORS * prior**2) / (seen + _PRIOR_ERRORS)))

@@ -1,11 +1,13 @@
 """One latency's model as it is learned: samples, a slow refit, a fast correction factor and a calibrated tail."""
 
+import math
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import TypeAlias
 
 import numpy as np
 
-from sla_planner.planning._arrays import TINY, Array, append, recency
+from sla_planner.planning._arrays import TINY, Array, append, recency, weighted_mean
 from sla_planner.planning._decode import DecodeForm
 from sla_planner.planning._fitting import fit
 from sla_planner.planning._load import LOAD_COLUMNS, OUTPUT, PROMPT, REQUESTS, PromptLengths
@@ -21,7 +23,7 @@ _HALF_LIFE_SAMPLES = 80
 _OLD_SAMPLE_WEIGHT = 0.1  # an old sample still holds the fit in place where traffic no longer goes
 _FULL_WEIGHT_REQUESTS = 20  # a window with this many requests has half the weight of a very busy one
 _RECENT_SAMPLES = 8  # the correction factor's window
-_REFIT_EVERY = 8
+_REFIT_EVERY = 16
 _TRUST_SAMPLES, _TRUST_REQUESTS = 6, 30
 _MAX_ERROR = 0.5  # a model whose median error stays above this, after correction, describes something else
 _MAX_CORRECTION = 2.0
@@ -43,6 +45,7 @@ class Learner:
     tail: float = 1.0
     noise: float = 0.0  # the deviation of one window's log error
     unfitted: int = 0
+    stale: int = 0  # windows since the last one in `recent`
 
     @property
     def experienced(self) -> bool:
@@ -59,11 +62,15 @@ class Learner:
 
     def observed(self, load: Array, latency_s: float, requests: float, misses: float, learnable: bool) -> "Learner":
         sample = np.array([*load, latency_s, requests, misses])
-        seen = replace(self, recent=append(self.recent, sample, _RECENT_SAMPLES))
+        seen = replace(self, recent=append(self.recent, sample, _RECENT_SAMPLES), stale=0)
         if not learnable:
             return seen
         samples = append(_with_room(self.samples, sample), sample, _MAX_SAMPLES)
         return replace(seen, samples=samples, unfitted=self.unfitted + 1)
+
+    def aged(self) -> "Learner":
+        """A window that cannot be used still ages the others, so a correction does not outlive its evidence."""
+        return replace(self, stale=self.stale + 1)
 
     def refitted(self, form: Form, lengths: PromptLengths, limit_s: float) -> "Learner":
         if not self.unfitted:
@@ -93,10 +100,12 @@ class Learner:
         if self.coefficients is None or not len(self.recent):
             return 1.0, None
         errors = _log_errors(form, self.coefficients, self.recent)
-        shift = float(np.median(errors))
-        shift *= shift**2 / (shift**2 + 9 * self.noise**2 / len(errors) + TINY)
-        factor = float(np.clip(np.exp(shift), 1 / _MAX_CORRECTION, _MAX_CORRECTION))
-        return factor, float(np.mean(np.abs(np.expm1(-errors))))
+        ordered, quarter = np.sort(errors), len(errors) // 4
+        shift = median((float(ordered[quarter]), 0.0, float(ordered[-1 - quarter])))  # what three in four agree on
+        shift *= shift**2 / (shift**2 + 4 * self.noise**2 / len(errors) + TINY)
+        shift *= 0.5 ** (self.stale / _RECENT_SAMPLES)
+        factor = min(max(math.exp(shift), 1 / _MAX_CORRECTION), _MAX_CORRECTION)
+        return factor, float(np.abs(np.expm1(-errors)).mean())
 
     def latest_prediction_s(self, form: Form) -> float | None:
         if self.coefficients is None or not len(self.recent):
@@ -123,7 +132,7 @@ def fit_form(
     form: Form, load: Array, latency_s: Array, weights: Array, prior: Array | None = None, start: Array | None = None
 ) -> Array:
     """The coefficients that best explain mean latencies at these loads."""
-    typical_s = float(np.exp(np.average(np.log(latency_s), weights=weights)))
+    typical_s = math.exp(weighted_mean(np.log(latency_s), weights))
     centre, deviation = form.guess(np.average(load, axis=0, weights=weights), typical_s)
     centre = centre if prior is None else prior
     return fit(lambda trial: form.mean_s(trial, load), latency_s, weights, (centre, deviation), start)
@@ -147,4 +156,4 @@ def _calibrated_tail(predicted: Array, observed: float) -> float:
     """The tail at which the model would have predicted as many misses as there were."""
     disagreement = np.log((predicted + _TAIL_PRIOR_MISSES) / (observed + _TAIL_PRIOR_MISSES))
     belief = np.exp(-0.5 * np.minimum((disagreement / 0.15) ** 2 + (np.log(_TAILS) / 0.5) ** 2, 1000))
-    return float(np.exp(np.average(np.log(_TAILS), weights=belief)))
+    return math.exp(weighted_mean(np.log(_TAILS), belief))

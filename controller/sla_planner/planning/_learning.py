@@ -44,6 +44,7 @@ def learn(policy: Policy, snapshot: Snapshot, evidence: Evidence, state: State) 
     earlier, state = state.components, _with_components(policy, snapshot, state)
     window, state = _with_misses(policy, snapshot.readings.traffic, state)
     mix, state = _with_demand(snapshot, state)
+    state = replace(state, ttft=state.ttft.aged(), itl=state.itl.aged())
     if evidence.grade is not Grade.SOUND or mix is None or after_lull:  # after a lull, short requests finish first
         return window, state
     calm = {

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sla_planner.planning._arrays import TINY, Array, moving_average
+from sla_planner.planning._arrays import TINY, Array
 from sla_planner.planning._decision import Latency
 from sla_planner.planning._evidence import queue_of
 from sla_planner.planning._forecast import SCENARIO_WEIGHTS, forecast
+from sla_planner.planning._gpus import gpus_of
 from sla_planner.planning._learning import felt_cycles
 from sla_planner.planning._load import REQUESTS
 from sla_planner.planning._model import LATENCIES, LatencyModel, miss_curve
@@ -17,7 +18,7 @@ from sla_planner.planning._state import State
 from sla_planner.policy import Policy, Role
 
 _MAX_HORIZON_CYCLES = 120
-_PAST_CYCLES = np.array([240, 200, 165, 135, 108, 84, 63, 45, 30, 18, 9, 3, 0])  # denser where they matter more
+_SPILL = 0.0
 _MAX_COUNTS = 48
 _MIN_DRAIN_CYCLES = 8
 _BEYOND_SEEN = 1.3  # a shrink may raise a replica's load this far above the most that it has carried
@@ -30,22 +31,18 @@ class Outlook:
     """Shares of requests that miss, with one column for each of `counts`."""
 
     counts: Array
-    past: Array  # a row for each of some earlier forecasts; the last is the present one, a start-up time ahead
-    past_requests_per_s: Array
-    busiest: Array  # at the highest point of the forecast, from now until a replica removed now could be back
+    ahead: Array  # one start-up time from now
+    busiest: Array  # at the highest point of the forecast until then
     unloaded: float  # the share that no count would save
     forecast_per_s: float  # in requests of the present mix
+    busiest_per_s: float
     capacity_per_s: float  # of one replica
+    gpus: int  # of one replica; 1 where that is unknown
     fewest_proven: int  # below this, each replica would carry more than the model has seen
     settled: bool  # there is history enough to go below the fleet that the planner found
 
-    @property
-    def ahead(self) -> Array:
-        shares: Array = self.past[-1]
-        return shares
 
-
-def outlook(
+def outlook_of(
     policy: Policy,
     role: Role,
     snapshot: Snapshot,
@@ -61,35 +58,39 @@ def outlook(
     work = work / (work @ model.mix)
     loads = state.demand.recent(cycle_s)
     series = loads @ work
-    times_s = snapshot.time_s + cycle_s * (np.arange(1 - len(series), 2 * horizon + 1) - 0.5)
+    times_s = snapshot.time_s + cycle_s * (np.arange(1 - len(series), horizon + 1) - 0.5)
     memory_s = policy.spec.objective.ttft_s if role is Role.PREFILL else state.lifetime_s or 0.0
     expected = forecast(series, horizon, felt_cycles(memory_s, cycle_s), state.demand.earlier_days(work, times_s))
 
-    earlier = np.maximum(len(series) - 1 - _PAST_CYCLES, min(horizon, len(series) - 1))
-    scenarios = expected.scenarios(np.r_[expected.past[earlier], max(expected.path.max(), expected.past[-1])])
     # A queue is demand too: it is to be worked off soon after new replicas are up.
-    scenarios[-2:] += queue_of(role, snapshot.readings) / max(2 * startup_s, _MIN_DRAIN_CYCLES * cycle_s)
+    backlog_per_s = queue_of(role, snapshot.readings) / drain_s(startup_s, cycle_s)
+    scenarios = np.array([expected.ahead, expected.busiest]) + backlog_per_s
     curve = miss_curve(role, models, state)
     component = policy.spec.components[role]
     counts = _counts(scenarios.max() / curve.capacity_per_s, workload.desired, component.max_replicas)
     requests = (scenarios + TINY) * SCENARIO_WEIGHTS
     requests /= requests.sum(axis=1, keepdims=True)
-    shares = np.einsum("lsn,ls->ln", curve.at(scenarios[..., None] / counts), requests)
+    missed = curve.at(scenarios[..., None] / counts)
+    shares = np.einsum("lsn,ls->ln", missed * (1 + _SPILL * missed), requests)
 
-    means = scenarios[:-1] @ SCENARIO_WEIGHTS
-    requests_a_unit = (moving_average(loads[:, REQUESTS], 16) + TINY) / (moving_average(series, 16) + TINY)
     proven = _BEYOND_SEEN * model.learner.highest_work(work)
     return Outlook(
         counts=counts,
-        past=shares[:-1],
-        past_requests_per_s=means * requests_a_unit[earlier],
-        busiest=shares[-1],
+        ahead=shares[0],
+        busiest=shares[1],
         unloaded=float(curve.shares[0]),
         forecast_per_s=expected.mean,
+        busiest_per_s=float(scenarios[1] @ SCENARIO_WEIGHTS),
         capacity_per_s=curve.capacity_per_s,
+        gpus=gpus_of(policy, role, workload) or 1,
         fewest_proven=math.ceil(min(expected.mean / max(proven, TINY), workload.desired)),
         settled=_settled(series, horizon),
     )
+
+
+def drain_s(startup_s: float, cycle_s: float) -> float:
+    """The time over which a queue is to be worked off. Any sooner would buy replicas that come too late for it."""
+    return max(2 * startup_s, _MIN_DRAIN_CYCLES * cycle_s)
 
 
 def _counts(saturating: float, current: int, max_replicas: int) -> Array:

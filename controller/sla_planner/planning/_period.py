@@ -15,7 +15,7 @@ def earlier_periods(series: Array, ahead: int) -> Array | None:
     period = _period(series)
     if period is None:
         return None
-    padded = np.r_[series[0], series, series[-1]]
+    padded = np.concatenate([series[:1], series, series[-1:]])
     smooth = (padded[:-2] + padded[1:-1] + padded[2:]) / 3
     times = np.arange(len(series) + ahead)
     sources = times - period * np.arange(1, _PERIODS_AVERAGED + ahead // period + 1)[:, None]

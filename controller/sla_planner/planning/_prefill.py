@@ -16,6 +16,7 @@ from sla_planner.planning._load import PROMPT, PROMPT_SQUARED, REQUESTS, PromptL
 
 _SPELL_IN_PROMPTS = 40  # how long a window's load is taken to last: long enough that an overload shows as one
 _GUESSED_BURSTINESS = 0.7  # between Poisson arrivals (1) and the evener stream that a router hands each replica
+_BASE_TAIL = 1.5  # waits come in spells, so their tail is longer than an exponential of the same mean
 _BUCKET_BLUR = 0.15  # the lengths in one bucket lie about this far apart
 _GUESSED_UTILISATION = 0.6  # a replica that keeps up without a queue is not much busier than this
 
@@ -57,11 +58,11 @@ class PrefillForm:
     def misses(self, coefficients: Array, load: Array, lengths: PromptLengths, limit_s: float, tail: Array) -> Array:
         """A share rho of prompts waits, for an exponential time; `tail` stretches it. Long prompts have less slack."""
         service_s, wait_s, busy = self._queue(coefficients, load)
-        waiting = np.clip(busy, TINY, 1.0)
+        waiting = np.minimum(busy + TINY, 1.0)
         alone_s = coefficients[0] + coefficients[1] + (service_s - coefficients[1])[..., None] * lengths.relative
         blur = _BUCKET_BLUR * min(lengths.cv2, 1.0) + TINY
         too_long = ndtr(np.log(np.maximum(alone_s, TINY) / limit_s) / blur)
-        scale_s = np.maximum(tail * wait_s / waiting, TINY)[..., None]
+        scale_s = np.maximum(_BASE_TAIL * tail * wait_s / waiting, TINY)[..., None]
         delayed = waiting[..., None] * np.exp(-np.maximum(limit_s - alone_s, 0.0) / scale_s)
         late: Array = (too_long + (1 - too_long) * delayed) @ lengths.shares
         return late

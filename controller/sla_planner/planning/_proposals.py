@@ -16,9 +16,10 @@ from sla_planner.planning._guards import (
 )
 from sla_planner.planning._learning import Window
 from sla_planner.planning._model import LATENCIES
+from sla_planner.planning._outlook import Outlook, drain_s
 from sla_planner.planning._reactive import Symptoms
 from sla_planner.planning._reasons import Reason
-from sla_planner.planning._sizing import Option
+from sla_planner.planning._sizing import best_count
 from sla_planner.planning._snapshot import Cause, Snapshot, Workload
 from sla_planner.planning._state import ComponentMemory, State
 from sla_planner.policy import Policy, Role
@@ -28,7 +29,6 @@ _DELAY_CYCLES = 4  # the forecast already looks a start-up ahead, so this only r
 _IDLE_CYCLES = 20
 _SLACK_CYCLES = 20
 _PRESSED_CYCLES = 3  # a queue that lasts this long overrules a model that sees no need
-_MIN_DRAIN_CYCLES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Situation:
     window: Window
     fallback: Cause | None
     state: State
+    price: float | None = None  # of a miss, while the model sizes
 
     def startup_s(self, role: Role, workload: Workload) -> float:
         choices = (self.policy.spec.components[role].startup_s, workload.startup_s, ASSUMED_STARTUP_S)
@@ -51,7 +52,7 @@ class Situation:
 
 
 def decide_count(
-    now: Situation, role: Role, workload: Workload, option: Option | None
+    now: Situation, role: Role, workload: Workload, outlook: Outlook | None
 ) -> tuple[Proposal, ComponentMemory]:
     policy, time_s, memory = now.policy, now.snapshot.time_s, now.state.components[role]
     symptoms = Symptoms(role, policy.spec.objective, now.snapshot.readings, now.window, min(memory.ready))
@@ -61,7 +62,7 @@ def decide_count(
         pressed_cycles=memory.pressed_cycles + 1 if symptoms.queued else 0,
         slack_cycles=memory.slack_cycles + 1 if now.evidence.grade is Grade.SOUND and symptoms.slack else 0,
     )
-    proposal = _propose(now, role, workload, option, symptoms, memory)
+    proposal = _propose(now, role, workload, outlook, symptoms, memory)
     if proposal.reason is Reason.AMPLE_SLACK:
         memory = replace(memory, slack_cycles=0)
     if blocked := Cause(Reason.PAUSED) if policy.paused else workload.blocked:
@@ -69,8 +70,8 @@ def decide_count(
 
     if now.fallback and proposal.reason is not Reason.AMPLE_SLACK:  # that takes a long run of sound readings
         proposal = proposal.kept_up_to(proposal.current, Reason.INSUFFICIENT_EVIDENCE, str(now.fallback.reason))
-    if option and proposal.reason is Reason.SIZED:
-        proposal = _require_experience(proposal, option, symptoms, memory)
+    if outlook and proposal.reason is Reason.SIZED:
+        proposal = _require_experience(proposal, outlook, symptoms, memory)
     delay_s = policy.spec.scale_down_delay_s
     delay_s = _DELAY_CYCLES * now.state.clock.cycle_s * 0.99 if delay_s is None else delay_s
     memory = replace(memory, wanted=remember(memory.wanted, time_s, proposal.replicas, delay_s))
@@ -81,7 +82,7 @@ def decide_count(
 
 
 def _propose(
-    now: Situation, role: Role, workload: Workload, option: Option | None, symptoms: Symptoms, memory: ComponentMemory
+    now: Situation, role: Role, workload: Workload, outlook: Outlook | None, symptoms: Symptoms, memory: ComponentMemory
 ) -> Proposal:
     spec, current, grade = now.policy.spec, workload.desired, now.evidence.grade
     if grade is Grade.IDLE:
@@ -95,10 +96,9 @@ def _propose(
     if grade is Grade.NONE or (now.fallback and now.fallback.reason is Reason.ENGINE_STUCK):
         return Proposal.of(current, current, Reason.HOLDING)
 
-    drain_s = max(2 * now.startup_s(role, workload), _MIN_DRAIN_CYCLES * now.state.clock.cycle_s)
-    relief = symptoms.relief(drain_s)
-    if option and now.state.miss_price is not None:
-        sized = _by_model(now, role, workload, option, now.state.miss_price)
+    relief = symptoms.relief(drain_s(now.startup_s(role, workload), now.state.clock.cycle_s))
+    if outlook and now.price is not None:
+        sized = _by_model(now, role, workload, outlook, now.price)
         overruled = memory.pressed_cycles >= _PRESSED_CYCLES and (memory.overloaded or symptoms.missing)
         if not (relief and overruled and relief[0] > sized.replicas):
             return sized
@@ -111,9 +111,9 @@ def _propose(
     return Proposal.of(current, current, Reason.HOLDING)
 
 
-def _by_model(now: Situation, role: Role, workload: Workload, option: Option, price: float) -> Proposal:
-    outlook, current = option.outlook, workload.desired
-    replicas = option.replicas(current, price, 1 - now.policy.spec.objective.attainment)
+def _by_model(now: Situation, role: Role, workload: Workload, outlook: Outlook, price: float) -> Proposal:
+    current = workload.desired
+    replicas = best_count(outlook, current, price, 1 - now.policy.spec.objective.attainment)
     latencies = " or ".join(name.upper() for name in LATENCIES[role])
 
     def misses(count: int) -> str:
@@ -128,13 +128,13 @@ def _by_model(now: Situation, role: Role, workload: Workload, option: Option, pr
     return Proposal.of(current, replicas, Reason.SIZED, detail)
 
 
-def _require_experience(proposal: Proposal, option: Option, symptoms: Symptoms, memory: ComponentMemory) -> Proposal:
+def _require_experience(proposal: Proposal, outlook: Outlook, symptoms: Symptoms, memory: ComponentMemory) -> Proposal:
     """A shrink needs more than the model's word."""
     if symptoms.queued:
         proposal = proposal.kept_up_to(proposal.current, Reason.UNDER_PRESSURE, f"{symptoms.queue:.0f} requests wait")
-    if not option.outlook.settled and memory.found:
+    if not outlook.settled and memory.found:
         proposal = proposal.kept_up_to(memory.found, Reason.LEARNING, "too little of this traffic has been seen")
-    return proposal.kept_up_to(option.outlook.fewest_proven, Reason.EXTRAPOLATING)
+    return proposal.kept_up_to(outlook.fewest_proven, Reason.EXTRAPOLATING)
 
 
 def _when_idle(now: Situation, role: Role, workload: Workload) -> Proposal:

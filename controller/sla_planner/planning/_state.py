@@ -54,6 +54,5 @@ class State:
     kv_capacity_tokens: float | None = None
     batch_limit: float | None = None
     budget: ErrorBudget = field(default_factory=ErrorBudget)
-    miss_price: float | None = None
     components: dict[Role, ComponentMemory] = field(default_factory=dict)
     spells: Spells = Spells()

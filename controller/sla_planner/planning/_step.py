@@ -13,10 +13,10 @@ from sla_planner.planning._guards import Proposal
 from sla_planner.planning._learning import Window, learn, refit
 from sla_planner.planning._load import OUTPUT, PROMPT, REQUESTS
 from sla_planner.planning._model import LATENCIES, LatencyModel, latency_models
-from sla_planner.planning._outlook import outlook
+from sla_planner.planning._outlook import Outlook, outlook_of
 from sla_planner.planning._proposals import ASSUMED_STARTUP_S, Situation, decide_count
 from sla_planner.planning._reasons import Reason
-from sla_planner.planning._sizing import Option, miss_price
+from sla_planner.planning._sizing import miss_price
 from sla_planner.planning._snapshot import Cause, EngineReadings, Histogram, Missing, Snapshot, Workload
 from sla_planner.planning._state import State
 from sla_planner.planning._trust import cross_checked, distrust, fallback, with_spells
@@ -38,13 +38,13 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     cause, spells = fallback(evidence, doubt, state.spells)
     now = Situation(policy, snapshot, evidence, window, cause, replace(state, spells=spells))
 
-    options = _options(now, models) if doubt is None else {}
-    if options and evidence.grade is Grade.SOUND:
-        now = replace(now, state=replace(now.state, miss_price=_price(now, options)))
+    outlooks = _outlooks(now, models) if doubt is None else {}
+    if outlooks:
+        now = replace(now, price=_price(now, outlooks))
     workloads = {role: workload for role, workload in snapshot.workloads.items() if isinstance(workload, Workload)}
-    counts = {role: decide_count(now, role, workload, options.get(role)) for role, workload in workloads.items()}
+    counts = {role: decide_count(now, role, workload, outlooks.get(role)) for role, workload in workloads.items()}
     proposals = {role: proposal for role, (proposal, _) in counts.items()}
-    misses = {role: _expected_misses(options.get(role), proposal) for role, proposal in proposals.items()}
+    misses = {role: _expected_misses(outlooks.get(role), proposal) for role, proposal in proposals.items()}
     if budgets := [gpus for gpus in (policy.spec.gpu_budget.max, snapshot.gpu_allowance) if gpus is not None]:
         proposals = keep_within_budget(policy, min(budgets), snapshot.workloads, proposals, misses)
 
@@ -52,7 +52,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     decision = Decision(
         time_s=snapshot.time_s,
         components={
-            role: _component(now, role, models, options.get(role), proposals.get(role), misses.get(role, {}))
+            role: _component(now, role, models, outlooks.get(role), proposals.get(role), misses.get(role, {}))
             for role in snapshot.workloads
         },
         fallback=cause,
@@ -62,7 +62,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         miss_share=window.miss_share,
         attainment=attainment,
         error_budget_left=None if attainment is None else 1 - (1 - attainment) / (1 - policy.spec.objective.attainment),
-        miss_price=now.state.miss_price if options else None,
+        miss_price=now.price,
     )
     components = state.components | {role: memory for role, (_, memory) in counts.items()}
     return decision, replace(now.state, components=components, demand=kept_demand)
@@ -102,36 +102,31 @@ def _observe(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Evidence
     return cross_checked(policy, snapshot, evidence, learned), window, learned, demand
 
 
-def _options(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role, Option]:
+def _outlooks(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role, Outlook]:
     policy, snapshot = now.policy, now.snapshot
     if isinstance(snapshot.readings.traffic.arrivals_per_s, Missing):
         return {}
     return {
-        role: Option(
-            outlook(policy, role, snapshot, workload, now.startup_s(role, workload), models, now.state),
-            gpus_of(policy, role, workload) or 1,
-            policy.spec.components[role].min_replicas,
-        )
+        role: outlook_of(policy, role, snapshot, workload, now.startup_s(role, workload), models, now.state)
         for role, workload in snapshot.workloads.items()
         if isinstance(workload, Workload)
     }
 
 
-def _price(now: Situation, options: dict[Role, Option]) -> float:
+def _price(now: Situation, outlooks: dict[Role, Outlook]) -> float:
     state, budget = now.state, 1 - now.policy.spec.objective.attainment
     cycle_s = state.clock.cycle_s
     requests_a_cycle = float(state.demand.recent(cycle_s)[-60:, REQUESTS].mean()) * cycle_s
-    allowed = state.budget.allowed_miss_share(budget, requests_a_cycle)
-    return miss_price(list(options.values()), budget, allowed, state.miss_price)
+    return miss_price(list(outlooks.values()), budget, state.budget.urgency(budget, requests_a_cycle))
 
 
-def _expected_misses(option: Option | None, proposal: Proposal) -> dict[int, float]:
-    if option is None:
+def _expected_misses(outlook: Outlook | None, proposal: Proposal) -> dict[int, float]:
+    if outlook is None:
         return {}
-    counts, most = option.outlook.counts, max(proposal.replicas, proposal.current) + 1
+    counts, most = outlook.counts, max(proposal.replicas, proposal.current) + 1
     around = np.arange(max(proposal.replicas - 1, 1), proposal.replicas + 2)
     listed = np.union1d(counts[counts <= most], around)
-    shares = np.interp(listed, counts, option.outlook.ahead)
+    shares = np.interp(listed, counts, outlook.ahead)
     return dict(zip(listed.astype(int).tolist(), shares.round(6).tolist(), strict=True))
 
 
@@ -139,7 +134,7 @@ def _component(
     now: Situation,
     role: Role,
     models: dict[Latency, LatencyModel],
-    option: Option | None,
+    outlook: Outlook | None,
     proposal: Proposal | None,
     expected_misses: dict[int, float],
 ) -> ComponentDecision:
@@ -162,7 +157,7 @@ def _component(
         gpus_per_replica=gpus_of(now.policy, role, workload),
         startup_s=now.startup_s(role, workload),
         demand_tokens_per_s=arrivals * tokens if arrivals and tokens else (0.0 if arrivals == 0 else None),
-        forecast_tokens_per_s=option.outlook.forecast_per_s * tokens if option and tokens else None,
+        forecast_tokens_per_s=outlook.forecast_per_s * tokens if outlook and tokens else None,
         expected_misses=expected_misses,
     )
 
