@@ -24,6 +24,26 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerdown
       - {alertname: SLAPlannerNoLeader, eval_time: 20m, exp_alerts: []}
 
+  - name: a dry run gives way to a real install
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="dry"}
+        values: 1x5 stale
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: _x7 1x20
+    alert_rule_test:
+      - {alertname: SLAPlannerDown, eval_time: 20m, exp_alerts: []}
+
+  - name: the only shard goes down, which is one alert
+    interval: 1m
+    input_series:
+      - series: sla_planner_leader{instance="a", lease="ops/east"}
+        values: 1x5 stale
+    promql_expr_test:
+      - expr: count by (lease) (ALERTS{alertname="SLAPlannerDown", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{lease="ops/east"}', value: 1}]
+
   - name: no planner has ever reported
     interval: 1m
     input_series:

@@ -13,8 +13,8 @@ extraEnvFrom: [{configMapRef: {name: sla-planner}}]
 def render_plain() -> str:
     """The chart with its defaults, for kustomize, which supplies Prometheus's address."""
     chart = ROOT / "manifests/chart"
-    text = run("helm", "template", "sla-planner", chart, "--namespace=sla-planner", "--values=-", stdin=_PLAIN_VALUES)
-    lines = text.stdout.splitlines(keepends=True)
+    arguments = ("template", "sla-planner", chart, "--namespace=sla-planner", "--values=-")
+    lines = run("helm", *arguments, stdin=_PLAIN_VALUES).stdout.splitlines(keepends=True)
     return HEADER + "".join(line for line in lines if not line.lstrip().startswith(_HELM_LINES))
 
 

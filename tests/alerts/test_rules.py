@@ -23,7 +23,8 @@ def test_the_rules_pass_their_unit_tests(promtool):
 
 def test_every_alert_is_tested_both_firing_and_not():
     tests = yaml.safe_load((ALERTS / "rules_test.yaml").read_text())["tests"]
-    covered = {(case["alertname"], bool(case["exp_alerts"])) for test in tests for case in test["alert_rule_test"]}
+    cases = [case for test in tests for case in test.get("alert_rule_test", ())]
+    covered = {(case["alertname"], bool(case["exp_alerts"])) for case in cases}
     assert covered == {(name, firing) for name in RULES for firing in (True, False)}
 
 

@@ -65,7 +65,13 @@ def test_panels_fill_the_grid_without_overlap(dashboard):
     assert sorted(cells) == sorted(itertools.product(range(24), range(len(cells) // 24)))
 
 
-@pytest.mark.parametrize("path", ["dashboards/fleet.json", "dashboards/policy.json", "alerts/rules.yaml"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("dashboards/fleet.json", "dashboards/policy.json", "alerts/rules.yaml", "docs/runbooks.md"),
+        *("manifests/examples/publish-keda.yaml", "manifests/examples/publish-hpa.yaml"),
+    ],
+)
 def test_only_metrics_and_reasons_that_exist_are_named(path):
     """A branch of an `or` can be misspelt and the query still give a result."""
     text = (ROOT / path).read_text().replace('\\"', '"')

@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from sla_planner.cli._run import run as run_command
-from tests.stack import ROOT, run, wait_for
+from sla_planner.kube import connect
+from sla_planner.policy import parse_policy
+from tests.stack import ROOT, Cluster, run, wait_for
 
 CHART = ROOT / "manifests/chart"
 URL = {"url": "http://127.0.0.1:9090"}
@@ -32,6 +34,13 @@ EVERYTHING = {
     "extraArgs": ["--record=/tmp/decisions.jsonl"],
     "extraEnv": [{"name": "TZ", "value": "UTC"}],
 }
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One of its own, since these tests leave CRDs and cluster-wide roles behind."""
+    with Cluster() as cluster:
+        yield cluster
 
 
 def helm(*args, values, check=True):
@@ -132,6 +141,16 @@ def test_a_namespaced_install_can_scale_only_there_and_do_little_else(cluster, n
         ("update", "leases.coordination.k8s.io", namespace, "another"),
     ]:
         assert not allowed(cluster, account, *request), request
+
+
+def test_the_role_grants_all_that_the_planner_asks_for_on_each_example(cluster, namespace, shared_data):
+    cluster.apply(*(path for path in (shared_data / "crds").glob("*.yaml") if "monitoring" not in path.name))
+    examples = [next(yaml.safe_load_all(path.read_text())) for path in (ROOT / "manifests/examples").glob("*.yaml")]
+    policies = [parse_policy(each | {"metadata": {"name": "example", "namespace": namespace}}) for each in examples]
+    with connect(cluster.service_account_kubeconfig(namespace, "test-sla-planner")) as planner:
+        assert all(planner.denied(policy) for policy in policies)
+        cluster.apply(*render({"namespaces": [namespace]}, namespace))
+        wait_for(lambda: not any(planner.denied(policy) for policy in policies), "every permission")
 
 
 def test_a_dry_run_may_only_read_and_runs_alone():

@@ -5,6 +5,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import requests
 
-from tests.stack._install import binary
+from tests.stack._install import Unavailable, binary
 
 # Below Linux's ephemeral range, so that no outgoing connection takes a port while its server restarts.
 PORTS = range(15000, 32000)
@@ -24,8 +25,14 @@ _reservations = []
 _spawner = ThreadPoolExecutor(1, thread_name_prefix="spawner")
 
 
+def _require_linux():
+    if sys.platform != "linux":
+        raise Unavailable("the test servers run only on Linux")
+
+
 def free_port():
     """A loopback port that no other caller, in any process, is given while this process lives."""
+    _require_linux()
     while True:
         port = random.SystemRandom().choice(PORTS)
         reservation = socket.socket(socket.AF_UNIX)
@@ -50,7 +57,9 @@ def wait_for(condition, what, timeout_s=60):
     return value
 
 
-def run(program, *args, stdin=None, check=True, cwd=None):
+def run(
+    program: str, *args: object, stdin: str | None = None, check=True, cwd=None
+) -> subprocess.CompletedProcess[str]:
     """Run one of the stack's tools to its end."""
     argv = [binary(program), *map(str, args)]
     result = subprocess.run(argv, input=stdin, cwd=cwd, capture_output=True, text=True, timeout=300)
@@ -76,6 +85,7 @@ class Process:
         self.stop()
 
     def start(self):
+        _require_linux()
         self._child = _spawner.submit(
             subprocess.Popen,
             ["setpriv", "--pdeathsig", "KILL", *self._argv],

@@ -4,10 +4,11 @@ groups:
   - name: sla-planner
     rules:
       - alert: SLAPlannerDown
-        # A shard that reported within the last day has stopped, or no planner has reported at all.
+        # A shard that reported within the last day has stopped, or no planner reports at all. A dry run has no Lease,
+        # so ending one is no outage.
         expr: |
-          (group by (lease) (last_over_time(sla_planner_leader[1d])) unless group by (lease) (sla_planner_leader))
-          or absent_over_time(sla_planner_leader[1d])
+          (group by (lease) (last_over_time(sla_planner_leader{lease!=""}[1d])) unless on (lease) sla_planner_leader)
+          or on () absent(sla_planner_leader)
         for: 5m
         labels: {severity: critical}
         annotations:
