@@ -65,10 +65,8 @@ def _structural(node: Schema) -> Schema:
     rules = list(_RULES[node["title"]]()) if "properties" in node and node.get("title") in _RULES else []
     if isinstance(node["type"], list):
         # Kubernetes has one union, integer or string. Any other must go untyped, but its bounds and pattern still hold.
-        union = (
-            "x-kubernetes-int-or-string" if "integer" in result.pop("type") else "x-kubernetes-preserve-unknown-fields"
-        )
-        result[union] = True
+        union = "int-or-string" if "integer" in result.pop("type") else "preserve-unknown-fields"
+        result[f"x-kubernetes-{union}"] = True
     for bound in ("Minimum", "Maximum"):
         if f"exclusive{bound}" in node:
             result |= {bound.lower(): node[f"exclusive{bound}"], f"exclusive{bound}": True}

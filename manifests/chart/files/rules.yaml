@@ -86,7 +86,7 @@ groups:
           runbook_url: docs/runbooks.md#slaplannerstilllearning
 
       - alert: SLAPlannerCorrectionDrifting
-        # A refit absorbs a lasting error within minutes, so half an hour off by 30% either way is one that it cannot.
+        # Refitting brings a factor back to 1, so half an hour off by 30% either way is an error that it cannot absorb.
         expr: |
           max by (policy_namespace, policy, component, latency) (sla_planner_correction_factor) > 1.3
           or max by (policy_namespace, policy, component, latency) (sla_planner_correction_factor) < 1 / 1.3
