@@ -10,12 +10,14 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
 
 from sla_planner.kube._api import WRITE_TIMEOUT_S, Api, Json, KubeError, dig
 from sla_planner.kube._kinds import LEASE
+from sla_planner.planning import Reason
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +32,8 @@ _SHARD = "sla-planner.dev/shard"
 class Lease:
     """Competes for the Lease while it is entered. `shard` says which policies this planner serves."""
 
-    def __init__(self, api: Api, namespace: str, name: str, shard: str) -> None:
+    def __init__(self, api: Api, namespace: str, name: str, shard: str, on_failure: Callable[[Reason], None]) -> None:
+        self._on_failure = on_failure
         self._api, self._namespace, self._name, self._shard = api, namespace, name, shard
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self._leads_until = 0.0
@@ -62,6 +65,7 @@ class Lease:
             try:
                 self._compete()
             except KubeError as error:
+                self._on_failure(error.cause.reason)
                 self._say(logging.WARNING, f"the Lease cannot be read or renewed, so writing stops: {error}")
 
     def _compete(self) -> None:

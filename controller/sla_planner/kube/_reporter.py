@@ -12,6 +12,7 @@ from sla_planner.kube._api import Api, Json, KubeError
 from sla_planner.kube._kinds import EVENT
 from sla_planner.kube._policies import PolicyResource
 from sla_planner.kube._targets import ObjectRef
+from sla_planner.planning import Reason
 
 _log = logging.getLogger(__name__)
 
@@ -23,8 +24,8 @@ _MAX_MESSAGE_CHARS = 1000  # an Event's limit is 1,024
 
 
 class Reporter:
-    def __init__(self, api: Api, may_write: Callable[[], bool]) -> None:
-        self._api, self._may_write = api, may_write
+    def __init__(self, api: Api, may_write: Callable[[], bool], on_failure: Callable[[Reason], None]) -> None:
+        self._api, self._may_write, self._on_failure = api, may_write, on_failure
         self._waiting: dict[object, Callable[[], object]] = {}
         self._changed = threading.Condition()
         self._stopping = False
@@ -72,6 +73,8 @@ class Reporter:
         self._queue(resource.ref, partial(self._api.patch, f"{resource.ref.path}/status", patch))
 
     def _queue(self, key: object, write: Callable[[], object]) -> None:
+        if not self._may_write():
+            return
         with self._changed:
             self._waiting[key] = write
             if len(self._waiting) > _MAX_WAITING:
@@ -83,11 +86,16 @@ class Reporter:
             try:
                 if self._may_write():
                     write()
-                    time.sleep(_PAUSE_S)
             except KubeError as error:
-                if error.status != 404 and time.monotonic() >= self._quiet_until:  # 404: it was deleted meanwhile
-                    self._quiet_until = time.monotonic() + _COMPLAINT_GAP_S
-                    _log.warning("an Event or a policy's status was not written: %s", error)
+                if error.status != 404:  # else it was deleted meanwhile
+                    self._complain(error)
+            time.sleep(_PAUSE_S)
+
+    def _complain(self, error: KubeError) -> None:
+        self._on_failure(error.cause.reason)
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_GAP_S
+            _log.warning("an Event or a policy's status was not written: %s", error)
 
     def _next(self) -> Callable[[], object] | None:
         with self._changed:

@@ -51,7 +51,7 @@ class Cycle:
         return {key: record for key, tracked in self._tracked.items() if (record := tracked.record)}
 
     def run(self, entries: list[Entry]) -> bool:
-        """Whether every valid policy was decided, with none still waiting for its history."""
+        """Returns whether no policy is still waiting for its history."""
         self._track(entries)
         self._observe_workloads()
         subjects = [
@@ -61,13 +61,17 @@ class Cycle:
         ]
         self._start_lessons(subjects)
         with self._warmer.yielding():
-            decided = list(self._decide_all(subjects))
-            wait([write for each in decided if (write := each.tracked.write)], _WRITE_WAIT_S)
-            for each in decided:
-                with self._boundary(each.tracked):
-                    record = replace(each.record, outcome=each.record.outcome or _outcome(each.tracked))
-                    self._publisher.decision(each.tracked, record, each.before, each.after)
-        return len(decided) == len(subjects)
+            writing = []
+            for decided in self._decide_all(subjects):
+                if decided.tracked.writing:
+                    writing.append(decided)
+                else:
+                    self._publish(decided)
+            wait([write for decided in writing if (write := decided.tracked.write)], _WRITE_WAIT_S)
+            for decided in writing:
+                self._publish(decided)
+        self._publisher.outages(self._tracked.values())
+        return not any(tracked.learner and tracked.learner.waiting for tracked in self._tracked.values())
 
     def _track(self, entries: list[Entry]) -> None:
         previous = self._tracked
@@ -118,11 +122,13 @@ class Cycle:
             key = observation.subject.policy.key
             tracked = self._tracked[key]
             with self._boundary(tracked):
-                if tracked.learner and tracked.learner.is_ready(observation.readings):
+                assert tracked.learner is not None  # or it would be no subject
+                tracked.learner.catch_up(observation.readings)
+                if tracked.learner.waiting:
+                    self._publisher.warming(tracked)
+                else:
                     snapshot = Snapshot(time_s, observation.readings, tracked.workloads, shares.get(key))
                     yield self._decide(tracked, tracked.learner, observation, snapshot)
-                else:
-                    self._publisher.warming(tracked)
 
     def _decide(self, tracked: Tracked, learner: Learner, observation: Observation, snapshot: Snapshot) -> _Decided:
         policy, before = observation.subject.policy, learner.state
@@ -131,6 +137,11 @@ class Cycle:
         decision, learner.state = step(policy, snapshot, before)
         withheld = self._actuator.act(tracked, policy, decision, observation.in_flight)
         return _Decided(tracked, Record(policy, snapshot, decision, withheld or ""), before, learner.state)
+
+    def _publish(self, decided: _Decided) -> None:
+        with self._boundary(decided.tracked):
+            record = replace(decided.record, outcome=decided.record.outcome or _outcome(decided.tracked))
+            self._publisher.decision(decided.tracked, record, decided.before, decided.after)
 
     @contextmanager
     def _boundary(self, tracked: Tracked) -> Iterator[None]:

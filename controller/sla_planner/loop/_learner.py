@@ -23,28 +23,28 @@ class Learner:
     def __init__(self, policy: Policy, initial: State) -> None:
         self.basis = basis_of(policy)
         self.state = self._initial = initial
+        self.waiting = True  # for its history, and so not deciding yet
+        self.outage: Reason | None = None  # of Prometheus, at the last reading
         self._lesson: Lesson | None = None
         self._next_lesson_at: float | None = 0.0  # None once there is no more need
         self._retry_s = _FIRST_RETRY_S
         self._patient_until = time.monotonic() + _PATIENCE_S
-        self._prometheus_answers = True
 
     def lesson_due(self, subject: Subject, workloads: dict[Role, Workload | Missing]) -> Lesson | None:
         due = self._next_lesson_at is not None and time.monotonic() >= self._next_lesson_at
-        if self._lesson or not due or not self._prometheus_answers:
+        if self._lesson or not due or self.outage:
             return None
         self._lesson = Lesson(subject, workloads, self._initial)
         return self._lesson
 
-    def is_ready(self, readings: Readings) -> bool:
-        """Take up a finished warm start, and say whether to decide now. An outage is never waited out in silence."""
+    def catch_up(self, readings: Readings) -> None:
+        """Take up a finished warm start, and settle whether to wait for one. An outage is not waited out in silence."""
         arrivals = readings.traffic.arrivals_per_s
-        self._prometheus_answers = not (isinstance(arrivals, Missing) and arrivals.reason in _OUTAGES)
+        self.outage = arrivals.reason if isinstance(arrivals, Missing) and arrivals.reason in _OUTAGES else None
         if self._lesson and self._lesson.result.done():
             self._take_up(self._lesson.result.result())
-        if not self._lesson or not self._prometheus_answers:
-            self._patient_until = 0.0
-        return time.monotonic() >= self._patient_until
+        if not self._lesson or self.outage or time.monotonic() >= self._patient_until:
+            self.waiting = False
 
     def abandon_lesson(self) -> None:
         if self._lesson:

@@ -41,9 +41,9 @@ def run(settings: Settings) -> None:
         stack.enter_context(threadpool_limits(1))  # the fits are tiny, and idle BLAS threads spin
         cluster = stack.enter_context(connect(settings.kubeconfig))
         entries = _open_source(stack, cluster, policies, settings)
-        lease = Lease(cluster.api, *lease_name, settings.shard) if lease_name else None
+        lease = Lease(cluster.api, *lease_name, settings.shard, exporter.count_error) if lease_name else None
         leading = lease.held if lease else lambda: True
-        reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run)
+        reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run, exporter.count_error)
         scaler = Scaler(cluster.api, lambda: leading() and not stopping.is_set())
         actuator = Actuator(scaler, reporter, exporter, leading, settings.dry_run)
         cycle = Cycle(settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading), exporter)

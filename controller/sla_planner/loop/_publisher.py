@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sla_planner.exporter import Exporter
 from sla_planner.kube import Json, PolicyResource, Reporter
 from sla_planner.loop._status import advise, decided_status, essence, failed_status, limits_of
 from sla_planner.loop._tracked import Tracked
-from sla_planner.planning import Cause, Decision, Reason, State, describe
+from sla_planner.planning import Cause, Decision, Missing, Reason, State, describe
 from sla_planner.records import Record, Recorder
 
 _log = logging.getLogger(__name__)
@@ -56,6 +56,16 @@ class Publisher:
         self._warn(tracked, cause, error)
         if resource := tracked.entry.resource:
             self._report(tracked, resource, failed_status(resource, cause))
+
+    def outages(self, policies: Iterable[Tracked]) -> None:
+        """Count each once a cycle. A standby exports no policy's series, so this is its only sign of being blind."""
+        reasons: set[Reason] = set()
+        for tracked in policies:
+            reasons.update(each.reason for each in tracked.observed.values() if isinstance(each, Missing))
+            if tracked.learner and tracked.learner.outage:
+                reasons.add(tracked.learner.outage)
+        for reason in reasons - {Reason.TARGET_NOT_FOUND}:
+            self._exporter.count_error(reason)
 
     def forget(self, key: str) -> None:
         self._exporter.forget(key)

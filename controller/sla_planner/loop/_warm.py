@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from sla_planner.errors import PlannerError
 from sla_planner.planning import Missing, Snapshot, State, Workload, history_spans, warm_start
-from sla_planner.policy import Role
+from sla_planner.policy import Policy, Role
 from sla_planner.telemetry import Subject, Telemetry
 
 _log = logging.getLogger(__name__)
@@ -40,9 +40,14 @@ class Warmer:
         threading.Thread(target=self._run, daemon=True, name="warm-start").start()
 
     def submit(self, lessons: list[Lesson]) -> None:
-        by_namespace = sorted(lessons, key=lambda lesson: lesson.subject.policy.key)
-        for first in range(0, len(by_namespace), _BATCH):
-            self._batches.put(by_namespace[first : first + _BATCH])
+        """A policy with its own PromQL goes last and alone, since its queries may be slow."""
+        ordered = sorted(lessons, key=lambda lesson: lesson.subject.policy.key)
+        plain = [lesson for lesson in ordered if not _has_own_queries(lesson.subject.policy)]
+        for first in range(0, len(plain), _BATCH):
+            self._batches.put(plain[first : first + _BATCH])
+        for lesson in ordered:
+            if _has_own_queries(lesson.subject.policy):
+                self._batches.put([lesson])
 
     @contextmanager
     def yielding(self) -> Iterator[None]:
@@ -86,6 +91,10 @@ class Warmer:
                 policy = lesson.subject.policy
                 history = (_with_hardware(past, lesson.workloads) for past in chunk.snapshots.get(policy.key, ()))
                 lesson.state = warm_start(policy, history, lesson.state)
+
+
+def _has_own_queries(policy: Policy) -> bool:
+    return bool(policy.spec.queries) or any(component.queries for component in policy.spec.components.values())
 
 
 def _with_hardware(past: Snapshot, now: dict[Role, Workload | Missing]) -> Snapshot:

@@ -1,0 +1,57 @@
+"""The planner as a process, between a real control plane and a real Prometheus that scrapes a simulated fleet."""
+
+import json
+import subprocess
+import sys
+
+from tests.kube.objects import planner_events
+from tests.stack import Prometheus, wait_for
+from tests.stack.planner import Planner
+from tests.stack.serving import Serving
+
+
+def desired(planner):
+    return tuple(planner.gauge("desired_replicas", component=role) for role in ("prefill", "decode"))
+
+
+def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namespace, kubelet, tmp_path):
+    record = tmp_path / "decisions.jsonl"
+    with (
+        Prometheus() as prometheus,
+        Serving(cluster, prometheus, namespace, replicas=2, rate_per_s=8) as serving,
+        Planner(cluster.kubeconfig, prometheus.url, "--record", record, policies=[serving.policy()]) as planner,
+    ):
+        planner.wait_for_fallback("")
+        assert planner.get("/readyz").ok
+
+        serving.rate_per_s = 36
+        wait_for(lambda: min(serving.replicas()) >= 3 and serving.replicas()[1] >= 4, "both components to grow")
+        planner.wait_cycles(20)
+        peak = serving.replicas()
+        serving.rate_per_s = 10
+        wait_for(lambda: all(now < then for now, then in zip(serving.replicas(), peak, strict=True)), "a shrink", 120)
+
+        planner.wait_cycles(10)
+        before = planner.gauge("correction_factor", component="decode", latency="itl")
+        serving.fleet.slowdown = 1.3
+        wait_for(
+            lambda: planner.gauge("correction_factor", component="decode", latency="itl") > max(before, 1) + 0.08,
+            "the correction factor to rise",
+        )
+
+        prometheus.stop()
+        planner.wait_for_fallback("PrometheusUnreachable")
+        held = serving.replicas()
+        serving.rate_per_s = 0
+        planner.wait_cycles(6)
+        assert serving.replicas() == held == desired(planner)
+        assert planner.get("/healthz").ok
+        assert json.loads(planner.get("/decisions").text) == [f"{namespace}/llama"]
+        assert "PrometheusUnreachable" in planner.get(f"/decisions/{namespace}/llama").text
+        assert planner.stop() == 0
+
+    events = planner_events(cluster, namespace)
+    assert {"ScaledUp", "ScaledDown", "PrometheusUnreachable"} <= {event["reason"] for event in events}
+    assert all(" -> " in event["message"] for event in events if event["reason"].startswith("Scaled"))
+    assert sum(event["reason"] == "PrometheusUnreachable" for event in events) == 1
+    subprocess.run([sys.executable, "-m", "sla_planner", "replay", record], check=True, capture_output=True)

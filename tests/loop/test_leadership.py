@@ -1,0 +1,62 @@
+"""Two planners on one Lease: never two writers, and a trained successor."""
+
+import itertools
+import signal
+
+from tests.kube.objects import api_proxy, set_replicas
+from tests.stack import wait_for
+from tests.stack.faults import Fault
+from tests.stack.planner import Planner
+from tests.stack.serving import AGGREGATED, Serving
+
+
+def test_leadership_passes_when_the_leader_hangs_is_killed_or_stops(cluster, namespace, prometheus, kubelet):
+    writers = []
+
+    def noting(name):
+        return lambda request: writers.append(name) if request.path.endswith("/scale") else None
+
+    def provoke_a_write():
+        """Whoever leads must bring the count back under the maximum."""
+        set_replicas(cluster, namespace, "llama-aggregated", 3)
+        first.wait_cycles(1)
+
+    def until_written_by(name):
+        wait_for(lambda: provoke_a_write() or writers[-1:] == [name], f"{name} to write", timeout_s=90)
+
+    with (
+        Serving(cluster, prometheus, namespace, engine="vllm", roles=AGGREGATED, replicas=2, rate_per_s=6) as serving,
+        api_proxy(cluster) as first_api,
+        api_proxy(cluster) as second_api,
+    ):
+        first_api.intercept, second_api.intercept = noting("first"), noting("second")
+        first, second = (
+            Planner(
+                api.kubeconfig,
+                prometheus.url,
+                f"--lease={namespace}/planner",
+                policies=[serving.policy({"maxReplicas": 2, "minReplicas": 2})],
+            )
+            for api in (first_api, second_api)
+        )
+        with first:
+            first.wait_for_log("leading")
+            with second:
+                second.wait_for_log("standing by")
+                wait_for(lambda: '"model_trusted":true' in second.get(f"/decisions/{namespace}/llama").text, "training")
+                until_written_by("first")
+                assert (first.gauge("leader"), second.gauge("leader")) == (1, 0)
+
+                # Only the Lease hangs, so nothing but the planner's own clock can stop its writes.
+                first_api.only, first_api.fault = lambda request: "/leases" in request.path, Fault.HANG
+                until_written_by("second")
+                assert '"model_trusted":true' in second.get(f"/decisions/{namespace}/llama").text
+                first_api.fault = None
+                wait_for(lambda: first.output().count(" leads") == 1, "the old leader to see the new one")
+
+                second.stop(signal.SIGKILL)
+                until_written_by("first")
+            assert first.stop() == 0
+
+    assert [name for name, _ in itertools.groupby(writers)] == ["first", "second", "first"]
+    assert not cluster.get("lease", "planner", namespace)["spec"].get("holderIdentity")
