@@ -144,6 +144,7 @@ def _latency(histogram: Histogram | Missing, limit_s: float) -> str:
         return _missing(histogram)
     share = miss_share(histogram, limit_s)
     bounds = f" (the buckets allow {share.low:.1%} to {share.high:.1%})" if share.high > share.low else ""
+    bounds = " (estimated from the mean)" if share.high - share.low == 1 else bounds
     return f"mean {duration(histogram.mean)}; {share.estimate:.1%} over {duration(limit_s)}{bounds}"
 
 

@@ -1,0 +1,89 @@
+"""Checks on Prometheus: whose series were found, what each signal reads, and whether the planner would trust them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sla_planner.checks._check import Check, Status
+from sla_planner.planning import Decision, Missing, Reason
+from sla_planner.policy import Policy, Signal
+from sla_planner.records import duration, number
+from sla_planner.telemetry import Inspection, SignalReport, SourceReport
+
+_SLOW_SCRAPE_S = 60.0  # the longest that the planner's windows are made for
+_OPTIONAL = (Signal.CACHED_SHARE, Signal.GATEWAY_QUEUE, Signal.KV_USAGE)
+_PASSES_BY_ITSELF = (Reason.LEARNING, Reason.RECOVERING, Reason.MODEL_INACCURATE)
+_NO_SERIES_YET = "Send a request and look again. If there are still no series, turn on the engine's metrics."
+_UNITS = {
+    Signal.ARRIVALS: " requests/s",
+    Signal.COMPLETIONS: " requests/s",
+    Signal.INPUT_TOKENS: " tokens",
+    Signal.OUTPUT_TOKENS: " tokens",
+}
+
+
+def check_metrics(policy: Policy, inspection: Inspection) -> Iterator[Check]:
+    sources = [check for name, source in inspection.sources.items() for check in _source(name, source, inspection)]
+    yield from sources
+    if (interval_s := inspection.scrape_interval_s) is not None:
+        detail = f"every {duration(interval_s)}, read over windows of {duration(inspection.readings.window_s)}"
+        if interval_s > _SLOW_SCRAPE_S * 1.05:
+            yield Check("scrape interval", Status.WARN, detail, "Scrape every 60 s or less, to react in time.")
+        else:
+            yield Check("scrape interval", Status.OK, detail)
+    yield from map(_signal, inspection.signals)
+    if all(check.status is not Status.FAIL for check in sources):  # or these would be that failure's echoes
+        yield from _doubts(policy, inspection)
+
+
+def _doubts(policy: Policy, inspection: Inspection) -> Iterator[Check]:
+    for doubt in inspection.readings.doubts:
+        yield Check.of("data", doubt, Status.WARN if doubt.reason in _PASSES_BY_ITSELF else Status.FAIL)
+    for note in inspection.readings.notes:
+        check = Check.of("data", note, Status.WARN)
+        yield replace(check, fix=_NO_SERIES_YET) if note.reason is Reason.IDLE else check
+    if policy.spec.scale_to_zero and not inspection.readings.traffic.counted_at_frontend:
+        fix = "Set frontend.selector, or give queries.arrivals from a gateway, or remove scaleToZero."
+        yield Check("scale to zero", Status.FAIL, "no frontend counts arrivals, so nothing could wake the model", fix)
+
+
+def check_trust(decision: Decision) -> Check:
+    """The planner's own verdict, which also compares the signals with each other."""
+    if decision.fallback is None:
+        return Check("fallback", Status.OK, "the planner would trust this data")
+    if decision.fallback.reason in _PASSES_BY_ITSELF:
+        return Check("fallback", Status.OK, "the data is sound; the planner scales on queues until it has a model")
+    return Check.of("fallback", decision.fallback)
+
+
+def _source(component: str, source: SourceReport, inspection: Inspection) -> Iterator[Check]:
+    name = f"{component} engine"
+    if not source.engines:
+        running = next((each.running for role, each in inspection.readings.engines.items() if role == component), None)
+        yield Check.of(name, running) if isinstance(running, Missing) else Check(name, Status.SKIP, "none is read")
+        return
+    serving = f" serving {', '.join(source.models)}" if source.models else ""
+    targets = f"{len(source.targets)} scrape target{'s' * (len(source.targets) != 1)}"
+    yield Check(name, Status.OK, f"{' and '.join(source.engines)}{serving}, on {targets}")
+    if source.duplicated_by:
+        yield Check(
+            f"{component} duplicates",
+            Status.WARN,
+            f"pods are scraped more than once, with different {' and '.join(source.duplicated_by)}; each counts once",
+            "No action is needed for a pair of Prometheus replicas; otherwise remove the extra scrape job.",
+        )
+
+
+def _signal(report: SignalReport) -> Check:
+    name, value = f"{report.component} {report.signal}", report.value
+    if not isinstance(value, Missing):
+        latency = report.signal in (Signal.TTFT, Signal.ITL)
+        shown = f"mean {duration(value)}" if latency else f"{number(value)}{_UNITS.get(report.signal, '')}"
+        check = Check(name, Status.OK, shown, value=value)
+    elif value.reason is Reason.IDLE:
+        check = Check(name, Status.OK, "no requests in the window")
+    elif value.reason is Reason.SIGNAL_MISSING and report.signal in _OPTIONAL:
+        check = Check(name, Status.SKIP, "not exposed, and not required")
+    else:
+        # Whether the planner can do without a signal that is not exposed is its own verdict, in `check_trust`.
+        check = Check.of(name, value, Status.WARN if value.reason is Reason.SIGNAL_MISSING else Status.FAIL)
+    return replace(check, query=report.query or None, series=report.series, age_s=report.age_s)
