@@ -43,10 +43,12 @@ def static(instance, page, labels=None, **options):
 
 
 class Scene:
-    def __init__(self, *targets, scrape_s=15, length_s=300):
+    def __init__(self, *targets, scrape_s=15, length_s=300, shared=True):
+        """One that is not `shared` is loaded by its own test."""
         self.targets, self.scrape_s, self.length_s = targets, scrape_s, length_s
         self.start_s = _FIRST_S + len(SCENES) * _APART_S
-        SCENES.append(self)
+        if shared:
+            SCENES.append(self)
 
     def lines(self):
         for target in self.targets:

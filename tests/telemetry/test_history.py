@@ -123,7 +123,7 @@ def test_a_long_span_comes_in_chunks_and_one_that_is_too_large_is_halved(store, 
 @given(pod("llama-5c8d7f9b4-aaaaa", vllm()))
 def test_a_failure_is_raised_and_not_taken_for_a_gap(store, scene):
     with FaultProxy(store.url) as proxy:
-        proxy.only = lambda request: "request_success" in request.params.get("query", "")
+        proxy.only = lambda request: "rate(vllm:request_success" in request.params.get("query", "")
         proxy.fault = Fault.UNAVAILABLE
         with pytest.raises(PlannerError, match="answered 503"):
             Stage(proxy.url, scene).history(LLAMA)

@@ -5,6 +5,7 @@ and frontend its series (`_claims`, `_frontends`); and one query for each engine
 all of them at once (`_samples`), from which `_readings` makes what planning is given.
 """
 
+from sla_planner.telemetry._client import PrometheusError
 from sla_planner.telemetry._connection import Connection
 from sla_planner.telemetry._discovery import ServingPod
 from sla_planner.telemetry._history import HistoryChunk
@@ -19,6 +20,7 @@ __all__ = [
     "Inspection",
     "Observation",
     "Pods",
+    "PrometheusError",
     "ServingPod",
     "SignalReport",
     "SourceReport",

@@ -26,6 +26,7 @@ class Claim:
     scrapes: Sequence[Series] = ()  # the `up` series of its targets
     selector: Mapping[str, str] = field(default_factory=dict)
     whole_families: bool = False  # no other series shares a family with these, so Prometheus may sum by family
+    only_model: bool = False  # a frontend whose family serves nothing else
     problem: Missing | None = None  # why it has no series, or may have the wrong ones
 
     @functools.cached_property
@@ -33,6 +34,15 @@ class Claim:
         """In order of preference."""
         found = grouped((one.engine, one) for one in self.series)
         return {engine: found[engine] for engine in ENGINES if engine in found}
+
+    @functools.cached_property
+    def targets(self) -> dict[Engine, set[tuple[Place, str]]]:
+        """What its rows are filed under: a place and, at a frontend, a model."""
+        return {engine: {(one.target, one.tenant) for one in series} for engine, series in self.by_engine.items()}
+
+    @functools.cached_property
+    def families(self) -> dict[Engine, set[tuple[Place, str]]]:
+        return {engine: {(one.family, one.tenant) for one in series} for engine, series in self.by_engine.items()}
 
     @functools.cached_property
     def models(self) -> frozenset[str]:
@@ -51,19 +61,20 @@ class Census:
         self, series: Sequence[EngineSeries], selector: Mapping[str, str], scrapes: Iterable[Series] = ()
     ) -> Claim:
         mine = set(series)
-        kinds = {(one.engine, one.family, one.model if one.engine.frontend else None) for one in series}
+        kinds = {(one.engine, one.family, one.tenant) for one in series}
         whole_families = all(
             other in mine
-            for engine, family, model in kinds
+            for engine, family, tenant in kinds
             for other in (self.frontends if engine.frontend else self.workers).by_family[family]
-            if other.engine is engine and model in (None, other.model) and agrees(other.labels, selector)
+            if other.engine is engine and other.tenant == tenant and agrees(other.labels, selector)
         )
         # Each pod is counted under one engine, which a sum over pods with different engines would not allow.
         targets = grouped(((one.family, one.target), one.engine) for one in series)
         mixes = {(family, frozenset(engines)) for (family, _), engines in targets.items()}
         whole_families = whole_families and len(mixes) == len({family for family, _ in targets})
+        only_model = all(mine.issuperset(self.frontends.by_family.get(family, ())) for family, _ in targets)
         of_targets = [up for _, target in targets for up in self.scrapes.by_target.get(target, ())]
-        return Claim(series, [*{*scrapes, *of_targets}], selector, whole_families)
+        return Claim(series, [*{*scrapes, *of_targets}], selector, whole_families, only_model)
 
 
 def claim_workers(subjects: Sequence[Subject], census: Census) -> list[dict[Role, Claim]]:

@@ -3,6 +3,7 @@
 import json
 import math
 import ssl
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -81,7 +82,7 @@ class Client:
                 return _instant_rows(api.custom_query(promql, {**params, "time": f"{when:.3f}"}), when)
             start, end = (datetime.fromtimestamp(time_s, UTC) for time_s in (when[0], when[-1]))
             result = api.custom_query_range(promql, start, end, f"{when.step}s", params)
-            return [Row(dict(row["metric"]), {t: float(value) for t, value in row["values"]}) for row in result]
+            return [Row(_labels(row), {t: float(value) for t, value in row["values"]}) for row in result]
 
         return Reply(*self._call(ask, deadline))
 
@@ -194,12 +195,16 @@ class _Exchange(requests.Session):
         return PrometheusError(reason, detail, too_large=from_prometheus and status in (422, 503))
 
 
+def _labels(row: dict[str, Any]) -> dict[str, str]:
+    return {label: sys.intern(value) for label, value in row["metric"].items()}  # rows repeat most of their values
+
+
 def _instant_rows(result: list[Any], time_s: float) -> list[Row]:
     if result and not isinstance(result[0], dict):  # a scalar
         return [Row({}, {time_s: float(result[1])})]
     if result and "values" in result[0]:
         raise PrometheusError(Reason.QUERY_FAILED, "it gives a range of samples; wrap it in rate() or the like")
-    return [Row(dict(row["metric"]), {time_s: float(row["value"][1])}) for row in result]
+    return [Row(_labels(row), {time_s: float(row["value"][1])}) for row in result]
 
 
 def _transport_error(error: BaseException, connection: Connection, deadline: Deadline) -> PrometheusError:
@@ -212,7 +217,7 @@ def _transport_error(error: BaseException, connection: Connection, deadline: Dea
         return PrometheusError(Reason.PROMETHEUS_DENIED, detail)
     if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
         why = str(cause.reason).lower().replace("_", " ")
-        hint = "see --prometheus-cert-file" if "certificate" in why else "does it serve plain http?"
+        hint = "see --prometheus-cert-file" if "alert" in why else "does it serve plain http?"
         return PrometheusError(Reason.PROMETHEUS_DENIED, f"TLS with {connection} failed ({why}); {hint}")
     why = getattr(cause, "strerror", None) or f"the exchange broke off ({type(cause).__name__})"
     return PrometheusError(Reason.PROMETHEUS_UNREACHABLE, f"cannot reach Prometheus at {connection}: {why}")

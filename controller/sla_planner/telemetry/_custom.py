@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
+from statistics import fmean
 from typing import TypeAlias
 
 from sla_planner.planning import NO_REQUESTS, EngineReadings, Histogram, Missing, Reading, Reason, Traffic
@@ -12,7 +13,7 @@ from sla_planner.policy import Policy, Role, Signal
 from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._client import PrometheusError, Reply
 from sla_planner.telemetry._series import grouped
-from sla_planner.telemetry._values import Buckets, bare_mean, positive, total
+from sla_planner.telemetry._values import Buckets, bare_mean, first_invalid, invalid, positive
 from sla_planner.telemetry._words import listed, quoted
 from sla_planner.telemetry._workers import share
 
@@ -49,44 +50,34 @@ class Answer:
     reply: Reply | Missing
 
     def amount(self, time_s: float) -> Reading:
-        """The sum over its series, or the mean for a share."""
+        """The sum over its series, or their mean where the signal is itself a mean or a share."""
         if isinstance(self.reply, Missing):
             return self.reply
         values = [row.values[time_s] for row in self.reply.rows if time_s in row.values and "le" not in row.labels]
         if not values:
-            return Missing(Reason.QUERY_FAILED, f"{self.field_path} returns no number")
-        result = total(values, self.field_path)
-        if isinstance(result, Missing) or self.signal not in (*_SHARES, *_SPREADS):
-            return result
-        return share(result / len(values), self.field_path) if self.signal in _SHARES else result / len(values)
-
-    def spread(self, time_s: float, traffic: Traffic) -> Histogram | Missing:
-        """Bucket rates by `le`, a bare mean, or both."""
-        histogram, mean = self._buckets.at(time_s), self.amount(time_s)
-        if histogram is not None:
-            return (
-                replace(histogram, mean=mean)
-                if isinstance(histogram, Histogram) and isinstance(mean, float)
-                else histogram
-            )
-        if isinstance(mean, Missing):
-            return NO_REQUESTS if self._is_of_nothing(mean, traffic) else mean
-        rates = [rate for rate in (traffic.completions_per_s, traffic.arrivals_per_s) if isinstance(rate, float)]
-        return bare_mean(mean, next(filter(None, rates))) if any(rates) else NO_REQUESTS
+            detail = f"{self.field_path} ({quoted(self.promql)}) returns no number; check its labels and its range"
+            return Missing(Reason.QUERY_FAILED, detail)
+        if (bad := first_invalid(values)) is not None:
+            return invalid(self.field_path, bad)
+        if self.signal in _SHARES:
+            return share(fmean(values), self.field_path)
+        return fmean(values) if self.signal in _SPREADS else sum(values)
 
     def value(self, time_s: float, traffic: Traffic) -> Reading | Histogram:
-        if self.signal in _SPREADS:
-            return self.spread(time_s, traffic)
+        """A length or a latency is given as bucket rates by `le`, as a bare mean, or as both."""
         amount = self.amount(time_s)
-        undefined = (
-            self.signal is Signal.CACHED_SHARE and isinstance(amount, Missing) and self._is_of_nothing(amount, traffic)
-        )
-        return NO_REQUESTS if undefined else amount
-
-    @staticmethod
-    def _is_of_nothing(mean: Missing, traffic: Traffic) -> bool:
-        """The mean of no requests is 0/0."""
-        return mean.reason is Reason.INVALID_VALUE and 0 in (traffic.arrivals_per_s, traffic.completions_per_s)
+        if self.signal not in (*_SPREADS, Signal.CACHED_SHARE) or isinstance(self.reply, Missing):
+            return amount
+        if self.signal in _SPREADS and (histogram := self._buckets.at(time_s)):
+            if isinstance(histogram, Missing) or isinstance(amount, Missing):
+                return histogram
+            return replace(histogram, mean=amount)
+        rates = [rate for rate in (traffic.completions_per_s, traffic.arrivals_per_s) if isinstance(rate, float)]
+        if isinstance(amount, Missing):  # the mean of no requests is 0/0, which VictoriaMetrics leaves out
+            return NO_REQUESTS if 0 in rates else amount
+        if self.signal is Signal.CACHED_SHARE:
+            return amount
+        return bare_mean(amount, next(filter(None, rates))) if any(rates) else NO_REQUESTS
 
     @cached_property
     def _buckets(self) -> Buckets:
@@ -151,9 +142,9 @@ def _ask(asker: Asker, field_path: str, promql: str) -> Reply | Missing:
         reply = asker.ask(promql)
     except PrometheusError as error:
         return _failure(field_path, error.cause)
-    if reply.rows:
-        return reply
-    return Missing(Reason.QUERY_FAILED, f"{field_path} ({quoted(promql)}) returns nothing{_misspelt(promql, asker)}")
+    if not reply.rows and (misspelt := _misspelt(promql, asker)):
+        return Missing(Reason.QUERY_FAILED, f"{field_path} ({quoted(promql)}) returns nothing: {misspelt}")
+    return reply
 
 
 def _failure(field_path: str, cause: Missing) -> Missing:
@@ -169,5 +160,5 @@ def _misspelt(promql: str, asker: Asker) -> str:
     for name in re.findall(r"(?<![\w:.])[A-Za-z_][\w:]*", _NOT_NAMES.sub(" ", promql)):
         if name not in existing and name not in _KEYWORDS:
             nearest = get_close_matches(name, existing)
-            return f"; there is no metric {name}" + (f", and the nearest are {listed(nearest)}" if nearest else "")
-    return "; its metrics exist, so check its labels and its range"
+            return f"there is no metric {name}" + (f", and the nearest are {listed(nearest)}" if nearest else "")
+    return ""

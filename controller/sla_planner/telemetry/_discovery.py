@@ -35,7 +35,7 @@ def discover(asker: Asker, namespace: str) -> list[ServingPod]:
     """Series with no namespace label are included, since they may be anywhere."""
     scope = _promql.in_namespaces([namespace, ""])
     series, _, _ = _survey.take_census(asker, dict.fromkeys(ENGINES, scope), scrape_scope=None)
-    processes = grouped(((one.target, one.engine.frontend and one.model), one) for one in series)
+    processes = grouped(((one.target, one.engine.frontend, one.tenant), one) for one in series)
     timing = past_timing(None, _BEHAVIOUR_OVER_S)
     pods = [Samples(Claim(series), timing) for series in processes.values()]
     measures = {Measure.FINISHED_TOKENS, Measure.OUTPUT_TOKENS, Measure.COMPLETIONS, Measure.ITL}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from sla_planner.policy import Role
 
 
-class Measure(Enum):
+class Measure(IntEnum):
     """Something an engine may expose. `_promql` knows how each is read."""
 
     # Gauges.
@@ -35,6 +35,7 @@ class Measure(Enum):
     # Histograms.
     TTFT = auto()
     ITL = auto()
+    ROUTER_ITL = auto()  # by request, but with no model label, so of use only where a frontend serves one model
     INPUT_TOKENS = auto()
     OUTPUT_TOKENS = auto()
     DURATION = auto()
@@ -191,33 +192,34 @@ DYNAMO_WORKER = Engine(
 _DYNAMO_FRONTEND = Engine(
     name="dynamo",
     frontend=True,
-    prefixes=("dynamo_frontend_",),
+    prefixes=("dynamo_",),
     presence=(
-        "inflight_requests",
-        "queued_requests",
-        "model_max_num_seqs",
-        "model_ready",
-        "requests_started_total",
-        "requests_total",
+        "frontend_inflight_requests",
+        "frontend_queued_requests",
+        "frontend_model_max_num_seqs",
+        "frontend_model_ready",
+        "frontend_requests_started_total",
+        "frontend_requests_total",
     ),
     metrics={
-        Measure.ARRIVALS: ("requests_started_total",),
-        Measure.FIRST_REQUESTS: ("requests_started_total", "requests_total"),
-        Measure.COMPLETIONS: ("requests_total", "output_sequence_tokens_count"),
-        Measure.BACKLOG_GROWTH: ("inflight_requests",),
-        Measure.BEFORE_FIRST_TOKEN: ("queued_requests",),
-        Measure.BATCH_LIMIT: ("model_max_num_seqs",),
-        Measure.KV_BLOCKS: ("model_total_kv_blocks",),
-        Measure.KV_BLOCK_TOKENS: ("model_kv_cache_block_size",),
-        Measure.LIVE_TOKENS: ("output_tokens_total", "inter_token_latency_seconds_count"),
-        Measure.TTFT: ("time_to_first_token_seconds",),
-        Measure.ITL: ("inter_token_latency_seconds",),
-        Measure.INPUT_TOKENS: ("input_sequence_tokens",),
-        Measure.OUTPUT_TOKENS: ("output_sequence_tokens",),
-        Measure.DURATION: ("request_duration_seconds",),
-        Measure.CACHED_TOKENS: ("cached_tokens",),
+        Measure.ARRIVALS: ("frontend_requests_started_total",),
+        Measure.FIRST_REQUESTS: ("frontend_requests_started_total", "frontend_requests_total"),
+        Measure.COMPLETIONS: ("frontend_requests_total", "frontend_output_sequence_tokens_count"),
+        Measure.BACKLOG_GROWTH: ("frontend_inflight_requests",),
+        Measure.BEFORE_FIRST_TOKEN: ("frontend_queued_requests",),
+        Measure.BATCH_LIMIT: ("frontend_model_max_num_seqs",),
+        Measure.KV_BLOCKS: ("frontend_model_total_kv_blocks",),
+        Measure.KV_BLOCK_TOKENS: ("frontend_model_kv_cache_block_size",),
+        Measure.LIVE_TOKENS: ("frontend_output_tokens_total", "frontend_inter_token_latency_seconds_count"),
+        Measure.TTFT: ("frontend_time_to_first_token_seconds",),
+        Measure.ITL: ("frontend_inter_token_latency_seconds",),
+        Measure.ROUTER_ITL: ("component_router_inter_token_latency_seconds",),
+        Measure.INPUT_TOKENS: ("frontend_input_sequence_tokens",),
+        Measure.OUTPUT_TOKENS: ("frontend_output_sequence_tokens",),
+        Measure.DURATION: ("frontend_request_duration_seconds",),
+        Measure.CACHED_TOKENS: ("frontend_cached_tokens",),
     },
-    per_token=("inter_token_latency_seconds",),
+    per_token=("frontend_inter_token_latency_seconds",),
 )
 
 _LLM_D_GATEWAY = Engine(

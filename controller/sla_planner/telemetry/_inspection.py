@@ -28,7 +28,7 @@ _MADE_FROM = {
     Signal.OUTPUT_TOKENS: ((Measure.OUTPUT_TOKENS,), (Measure.FINISHED_TOKENS,)),
     Signal.CACHED_SHARE: ((Measure.CACHE_HITS, Measure.CACHE_LOOKUPS), (Measure.CACHED_TOKENS,)),
     Signal.TTFT: ((Measure.TTFT,), (Measure.DURATION,)),
-    Signal.ITL: ((Measure.ITL,),),
+    Signal.ITL: ((Measure.ROUTER_ITL,), (Measure.ITL,)),
     Signal.GATEWAY_QUEUE: ((Measure.GATEWAY_QUEUE,), (Measure.BEFORE_FIRST_TOKEN,)),
     Signal.RUNNING: ((Measure.RUNNING,), (Measure.HELD,)),
     Signal.WAITING: ((Measure.WAITING,), (Measure.HELD,)),

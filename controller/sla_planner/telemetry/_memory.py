@@ -38,12 +38,12 @@ class Memory:
     ) -> list[EngineSeries]:
         """Add the series that were there lately, with no values. A worker's stay for as long as it is scraped, so that
         a broken exporter never comes to look like an idle pod."""
-        present = {(one.engine, one.target, one.model if one.engine.frontend else "") for one in current}
+        present = {(one.engine, one.target, one.tenant) for one in current}
         scraped = {up.target for up in scrapes if 1 in up.values.values()}
         kept = {
             key: (EngineSeries(one.labels, {}, one.engine, one.metric), seen_s)
             for key, (one, seen_s) in self._series.items()
-            if (one.engine, one.target, one.model if one.engine.frontend else "") not in present
+            if (one.engine, one.target, one.tenant) not in present
             and (time_s - seen_s <= _KEEP_S or (one.target in scraped and not one.engine.frontend))
         }
         self._series = kept | {(one.engine, frozenset(one.labels.items())): (one, time_s) for one in current}

@@ -12,10 +12,18 @@ from sla_planner.telemetry._timing import Timing
 # Labels that the queries add to their results.
 METRIC_LABEL = "sla_metric"
 TARGET_LABEL = "sla_target"
+_SCRAPED_LABEL = "sla_scraped"
 # A histogram's sum and count travel with its buckets, under these values of `le`.
 SUM, REQUEST_COUNT, TOKEN_COUNT = "sum", "requests", "tokens"
 
-_HISTOGRAMS = {Measure.TTFT, Measure.ITL, Measure.INPUT_TOKENS, Measure.OUTPUT_TOKENS, Measure.DURATION}
+_HISTOGRAMS = {
+    Measure.TTFT,
+    Measure.ITL,
+    Measure.ROUTER_ITL,
+    Measure.INPUT_TOKENS,
+    Measure.OUTPUT_TOKENS,
+    Measure.DURATION,
+}
 _MEANS = {Measure.PREFILL_TIME, Measure.QUEUE_TIME, Measure.CACHED_TOKENS}
 _ADDED_UP = {Measure.WAITING, Measure.BACKLOG_GROWTH}
 GAUGES = {
@@ -96,30 +104,30 @@ def sample_spacing(presence: str, scope: str) -> str:
         )
         for span_s in _SPACING_SPANS_S
     )
-    return f"min by (namespace,{TARGET_LABEL}) ({_name_target(' or '.join(spacings), 'pod', FAMILY_PATTERN)})"
+    return f"min by (namespace,{TARGET_LABEL}) ({_copy(' or '.join(spacings), TARGET_LABEL, 'pod', FAMILY_PATTERN)})"
 
 
 def measure_query(shape: Shape, measure: Measure) -> str:
     """One measure, by namespace, target or family, model and the labels that selectors use; empty if none exists."""
     if not (expression := _series_values(shape, measure)):
         return ""
-    kept = ["namespace", TARGET_LABEL, *shape.selector_labels, *(MODEL_LABELS if shape.engine.frontend else ())]
+    kept = ["namespace", *shape.selector_labels, *(MODEL_LABELS if shape.engine.frontend else ())]
     kept += ["le"] if measure in _HISTOGRAMS | _MEANS else []
     kept += shape.engine.capacity_labels if measure is Measure.KV_TOKENS else ()
     combine = "avg" if measure is Measure.KV_USAGE else "sum"
-    families = shape.sums_families(measure)
     if shape.rank_labels:
         expression = f"max without ({','.join(shape.rank_labels)}) ({expression})"
+    families = shape.sums_families(measure)
+    target = _SCRAPED_LABEL if families else TARGET_LABEL
     if shape.copy_labels or not families:
-        expression = _name_target(expression, "instance") if shape.podless else expression
-        expression = _name_target(expression, "pod")
-    if shape.copy_labels:
-        shard = [*kept, "pod", *SHARD_LABELS]
+        expression = _copy(expression, target, "instance") if shape.podless else expression
+        expression = _copy(expression, target, "pod")
+    if shape.copy_labels:  # add up each scrape of a pod, and take the largest
+        shard = [*kept, target, "pod", *SHARD_LABELS]
         expression = f"max {_by(shard)} ({combine} {_by([*shard, *shape.copy_labels])} ({expression}))"
-        expression = _tag(expression, TARGET_LABEL, "") if families and shape.podless else expression
     if families:
-        expression = _name_target(expression, "pod", FAMILY_PATTERN)
-    return f"{combine} {_by(kept)} ({expression})"
+        expression = _copy(expression, TARGET_LABEL, "pod", FAMILY_PATTERN)
+    return f"{combine} {_by([TARGET_LABEL, *kept])} ({expression})"
 
 
 def _series_values(shape: Shape, measure: Measure) -> str:
@@ -185,8 +193,8 @@ def _tag(expression: str, label: str, value: str) -> str:
     return f'label_replace({expression},"{label}","{value}","","")'
 
 
-def _name_target(expression: str, after_label: str, pattern: str = "(.+)") -> str:
-    return f'label_replace({expression},"{TARGET_LABEL}","$1","{after_label}","{pattern}")'
+def _copy(expression: str, label: str, from_label: str, pattern: str = "(.+)") -> str:
+    return f'label_replace({expression},"{label}","$1","{from_label}","{pattern}")'
 
 
 def _by(labels: Iterable[str]) -> str:

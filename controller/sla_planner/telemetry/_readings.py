@@ -14,9 +14,9 @@ from sla_planner.telemetry._samples import Samples, fetch
 from sla_planner.telemetry._subject import Subject
 from sla_planner.telemetry._survey import Attribution, partial
 from sla_planner.telemetry._timing import Timing
-from sla_planner.telemetry._traffic import FRONTEND_MEASURES, TRAFFIC_MEASURES, Source, read_traffic, tells_everything
+from sla_planner.telemetry._traffic import TRAFFIC_MEASURES, Source, frontend_measures, read_traffic, tells_everything
 from sla_planner.telemetry._values import positive
-from sla_planner.telemetry._workers import LIMITS, WORKER_MEASURES, engine_readings
+from sla_planner.telemetry._workers import WORKER_MEASURES, engine_readings
 
 # Workers that finish this many times what the frontend sees have traffic that it does not: one of two frontends is
 # not scraped, or requests come under another model's name.
@@ -46,7 +46,12 @@ def gather(
     asker: Asker, evidence: Sequence[Evidence], longest_scope_chars: int, existing: Collection[str] | None = None
 ) -> None:
     """Frontends first: where one tells everything, the workers' histograms, most of the data, are not needed."""
-    fetch(asker, ((one.frontend, FRONTEND_MEASURES | LIMITS) for one in evidence), longest_scope_chars, existing)
+    fetch(
+        asker,
+        ((one.frontend, frontend_measures(one.frontend.claim)) for one in evidence),
+        longest_scope_chars,
+        existing,
+    )
     times = asker.when if isinstance(asker.when, range) else [asker.when]
     wanted = []
     for one in evidence:

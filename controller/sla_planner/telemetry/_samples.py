@@ -15,7 +15,7 @@ from sla_planner.telemetry._engines import COPY_LABELS, ENGINES, RANK_LABELS, En
 from sla_planner.telemetry._promql import Shape
 from sla_planner.telemetry._series import EngineSeries, Place, Series, agrees, grouped, model_of
 from sla_planner.telemetry._timing import Timing
-from sla_planner.telemetry._values import Buckets, Values, total
+from sla_planner.telemetry._values import Buckets, Values, first_invalid, invalid
 
 _Cell: TypeAlias = dict[str, Values]  # by `le`, which is "" for all but histograms
 _Table: TypeAlias = dict[tuple[Place, str], list[tuple[dict[str, str], _Cell]]]  # by place and model
@@ -44,8 +44,8 @@ class Samples:
                 for cell in cells:
                     if (value := cell[""].get(time_s)) is not None:
                         values[place] = values.get(place, 0.0) + value
-        checked = total(values.values(), self.name(measure), signed=measure is Measure.BACKLOG_GROWTH)
-        return checked if isinstance(checked, Missing) else values
+        bad = first_invalid(values.values(), signed=measure is Measure.BACKLOG_GROWTH)
+        return values if bad is None else invalid(self.name(measure), bad)
 
     def total(self, measure: Measure, time_s: float, targets: Collection[Place] | None = None) -> Reading | None:
         if measure not in self.cells and measure not in self.failures:
@@ -163,14 +163,11 @@ def _capacity(labels: Mapping[str, str], values: Values, engine: Engine) -> Valu
 
 def _deal(table: _Table, shape: Shape, measure: Measure, samples: Samples) -> None:
     """Give a claim its rows. A place that a preferred engine has already answered for is counted once."""
-    claim, families = samples.claim, shape.sums_families(measure)
+    claim = samples.claim
     found: dict[Place, list[_Cell]] = {}
-    for place, model in {
-        (one.family if families else one.target, one.model if shape.engine.frontend else "")
-        for one in claim.by_engine[shape.engine]
-    }:
-        for labels, cell in table.get((place, model), ()):
-            if agrees(labels, claim.selector):
+    for place, model in (claim.families if shape.sums_families(measure) else claim.targets)[shape.engine]:
+        for labels, cell in table.get((place, "" if measure is Measure.ROUTER_ITL else model), ()):
+            if not claim.selector or agrees(labels, claim.selector):
                 found.setdefault(place, []).append(cell)
     if found:
         samples.cells[measure] = found | samples.cells.get(measure, {})

@@ -47,6 +47,7 @@ class EngineSeries(Series):
         self.engine = engine
         self.metric = metric  # counts through the engine's prefixes, and within each through its presence metrics
         self.model = model_of(labels)
+        self.tenant = self.model if engine.frontend else ""  # a frontend's series are split by model, a worker's not
 
     @property
     def prefix(self) -> str:

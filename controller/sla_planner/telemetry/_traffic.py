@@ -6,24 +6,29 @@ from typing import TypeAlias, TypeVar
 
 from sla_planner.planning import NO_REQUESTS, NOT_EXPOSED, EngineReadings, Histogram, Missing, Reading, Reason, Traffic
 from sla_planner.policy import Role
+from sla_planner.telemetry._claims import Claim
 from sla_planner.telemetry._coverage import Coverage
 from sla_planner.telemetry._engines import Measure
 from sla_planner.telemetry._samples import Samples
 from sla_planner.telemetry._values import bare_mean, positive
-from sla_planner.telemetry._workers import first_known, mean_of, ratio
+from sla_planner.telemetry._workers import LIMITS, first_known, mean_of, ratio
 
 _LENGTHS_AND_LATENCIES = (Measure.INPUT_TOKENS, Measure.OUTPUT_TOKENS, Measure.TTFT, Measure.ITL)
 _COMMON = {Measure.ARRIVALS, Measure.BACKLOG_GROWTH, Measure.WINDOW_START}
-FRONTEND_MEASURES = _COMMON | {
-    *_LENGTHS_AND_LATENCIES,
-    Measure.DISPATCHES,
-    Measure.FIRST_REQUESTS,
-    Measure.COMPLETIONS,
-    Measure.GATEWAY_QUEUE,
-    Measure.BEFORE_FIRST_TOKEN,
-    Measure.LIVE_TOKENS,
-    Measure.CACHED_TOKENS,
-}
+_FRONTEND_MEASURES = (
+    _COMMON
+    | LIMITS
+    | {
+        *_LENGTHS_AND_LATENCIES,
+        Measure.DISPATCHES,
+        Measure.FIRST_REQUESTS,
+        Measure.COMPLETIONS,
+        Measure.GATEWAY_QUEUE,
+        Measure.BEFORE_FIRST_TOKEN,
+        Measure.LIVE_TOKENS,
+        Measure.CACHED_TOKENS,
+    }
+)
 _OF_PROMPTS = {Measure.INPUT_TOKENS, Measure.PROMPT_TOKENS, Measure.TTFT}
 _OF_ANSWERS = {Measure.OUTPUT_TOKENS, Measure.FINISHED_TOKENS, Measure.TTFT, Measure.ITL}
 # What is read of the workers when no frontend tells everything.
@@ -56,6 +61,10 @@ class Source:
 
     def mean(self, measure: Measure) -> Reading | None:
         return self.coverage.missing or mean_of(self.samples, measure, self.time_s)
+
+
+def frontend_measures(claim: Claim) -> set[Measure]:
+    return _FRONTEND_MEASURES | ({Measure.ROUTER_ITL} if claim.only_model else set())
 
 
 def tells_everything(frontend: Samples) -> bool:
@@ -93,6 +102,7 @@ def read_traffic(
         Reason.SIGNAL_MISSING, f"requests are in flight, but {last.samples.name(Measure.COMPLETIONS)} has no series"
     )
     inputs = spread(Measure.INPUT_TOKENS, lambda: _inputs(first) or _inputs(last))
+    by_request = frontend.histogram(Measure.ROUTER_ITL) if frontend else None
     traffic = Traffic(
         arrivals_per_s=first_known(arrivals, uncounted if busy else 0.0),
         completions_per_s=first_known(completions, uncounted if busy else 0.0),
@@ -101,7 +111,7 @@ def read_traffic(
         ttft_s=spread(
             Measure.TTFT, lambda: last.histogram(Measure.TTFT) if first is last else _joined_ttft(first, last)
         ),
-        itl_s=spread(Measure.ITL, lambda: _itl(last)),
+        itl_s=by_request if isinstance(by_request, Histogram) else spread(Measure.ITL, lambda: _itl(last)),
         cached_share=_cached_share(frontend, first, inputs),
         gateway_queue=queue,
         counted_at_frontend=frontend is not None,

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from functools import lru_cache
+from itertools import pairwise
 from typing import TypeAlias
 
 from sla_planner.planning import NO_REQUESTS, Histogram, Missing, Reading, Reason
@@ -13,13 +14,16 @@ Values: TypeAlias = Mapping[float, float]  # by time
 _LARGEST = 1e15  # nothing real is this large, and the squares that planning takes stay finite
 
 
-def total(values: Iterable[float], what: str, signed: bool = False) -> Reading:
-    result = 0.0
+def first_invalid(values: Iterable[float], signed: bool = False) -> float | None:
+    least = -_LARGEST if signed else 0.0
     for value in values:
-        if not (-_LARGEST if signed else 0) <= value <= _LARGEST:
-            return Missing(Reason.INVALID_VALUE, f"{what} gave {value:g}")
-        result += value
-    return result
+        if not least <= value <= _LARGEST:
+            return value
+    return None
+
+
+def invalid(what: str, value: float) -> Missing:
+    return Missing(Reason.INVALID_VALUE, f"{what} gave {value:g}")
 
 
 class Buckets:
@@ -31,30 +35,32 @@ class Buckets:
         self._what = what
 
     def at(self, time_s: float) -> Histogram | Missing | None:
-        present = [(parts, n) for parts in self._histograms if (n := parts.count(time_s)) is not None]
-        if not present:
-            return None
-        count = total((n for _, n in present), self._what)
-        if isinstance(count, Missing):
-            return count
-        if not count:
-            return NO_REQUESTS
-        used = [parts for parts, n in present if n]
+        counts = {parts: count for parts in self._histograms if (count := parts.count(time_s)) is not None}
+        if not (used := [parts for parts, count in counts.items() if count]):
+            return NO_REQUESTS if counts else None
         edges, cumulative = _merge([parts.cumulative(time_s) for parts in used])
-        sums = [value for parts in used if (value := parts.sum.get(time_s)) is not None]
-        for checked in (total(cumulative, self._what), amount := total(sums, self._what)):
-            if isinstance(checked, Missing):
-                return checked
-        # Each bucket's rate is extrapolated by itself, so the cumulative rates can dip a little.
-        rates = tuple(b - a for a, b in pairwise((0.0, *(min(c, count) for c in accumulate(cumulative, max)), count)))
-        if len(sums) == len(used) and not isinstance(amount, Missing):
-            mean = amount / count
-        elif edges:
-            mean = sum(rate * (a + b) / 2 for rate, (a, b) in zip(rates, pairwise((0, *edges, edges[-1])), strict=True))
-            mean /= count
-        else:
-            return None
+        sums = [parts.sum[time_s] for parts in used if time_s in parts.sum]
+        if (bad := first_invalid((*counts.values(), *cumulative, *sums))) is not None:
+            return invalid(self._what, bad)
+        count = sum(counts.values())
+        rates = _by_bucket(cumulative, count)
+        if len(sums) < len(used):
+            if not edges:
+                return None
+            sums = [rate * (a + b) / 2 for rate, (a, b) in zip(rates, pairwise((0, *edges, edges[-1])), strict=True)]
+        if first_invalid([mean := sum(sums) / count]) is not None:
+            return invalid(self._what, mean)
         return Histogram(edges, rates, mean, per_token=any(time_s in parts.token_count for parts in used))
+
+
+def _by_bucket(cumulative: Iterable[float], count: float) -> tuple[float, ...]:
+    """Each bucket's rate is extrapolated by itself, so the cumulative rates may dip a little, or pass the count."""
+    rates, below = [], 0.0
+    for value in (*cumulative, count):
+        reached = below if value < below else count if value > count else value
+        rates.append(reached - below)
+        below = reached
+    return tuple(rates)
 
 
 class _Parts:
@@ -80,6 +86,7 @@ class _Parts:
         return tuple(e for e, values in zip(self._edges, self._buckets, strict=True) if time_s in values), rates
 
 
+@lru_cache(maxsize=1024)
 def _edge(le: str) -> float:
     try:
         return float(le)

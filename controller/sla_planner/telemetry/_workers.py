@@ -9,12 +9,12 @@ from sla_planner.telemetry._coverage import Coverage
 from sla_planner.telemetry._engines import Measure
 from sla_planner.telemetry._samples import Samples
 from sla_planner.telemetry._series import Place
+from sla_planner.telemetry._words import listed
 
+_REQUESTS = (Measure.RUNNING, Measure.WAITING, Measure.HELD)
 LIMITS = {Measure.BATCH_LIMIT, Measure.KV_TOKENS, Measure.KV_BLOCKS, Measure.KV_BLOCK_TOKENS}
 WORKER_MEASURES = LIMITS | {
-    Measure.RUNNING,
-    Measure.WAITING,
-    Measure.HELD,
+    *_REQUESTS,
     Measure.KV_USAGE,
     Measure.LIVE_TOKENS,
     Measure.PREFILL_TIME,
@@ -51,7 +51,7 @@ def engine_readings(
 def in_flight_by_pod(samples: Samples, time_s: float) -> dict[str, float]:
     """A pod that is scraped and has no series has had no request."""
     counts = {up.pod: 0.0 for up in samples.claim.scrapes if up.pod and up.values.get(time_s) == 1}
-    running, waiting, held = (samples.by_target(m, time_s) for m in (Measure.RUNNING, Measure.WAITING, Measure.HELD))
+    running, waiting, held = (samples.by_target(m, time_s) for m in _REQUESTS)
     if isinstance(running, Missing) or isinstance(waiting, Missing) or isinstance(held, Missing):
         return {}
     for target, pod in {one.target: one.pod for one in samples.claim.series if one.pod}.items():
@@ -84,19 +84,29 @@ def _requests(
     role: Role, samples: Samples, fresh: Collection[Place], batch_limit: Reading, time_s: float
 ) -> tuple[Reading, Reading]:
     """Running and waiting. A Dynamo worker with no engine metrics shows only their sum, which is split at the batch."""
-    running, held = (samples.by_target(measure, time_s, fresh) for measure in (Measure.RUNNING, Measure.HELD))
-    waiting = samples.total(Measure.WAITING, time_s, fresh)
-    if isinstance(running, Missing):
-        return running, first_known(waiting)
+    running, waiting, held = (samples.by_target(measure, time_s, fresh) for measure in _REQUESTS)
     if isinstance(held, Missing):
-        return held, first_known(waiting)
-    sums = [count for target, count in held.items() if target not in running]
+        return held, held
     batch = 1.0 if role is Role.PREFILL else math.inf if isinstance(batch_limit, Missing) else batch_limit
-    in_batch = sum(min(count, batch) for count in sums)
-    if sums and not isinstance(waiting, Missing):
-        waiting = (waiting or 0.0) + sum(sums) - in_batch
-    absent = Missing(Reason.SIGNAL_MISSING, f"{role}: {samples.name(Measure.RUNNING)} has no series")
-    return sum(running.values()) + in_batch if running or sums else absent, first_known(waiting)
+    reporting = {target for counts in (running, waiting) if not isinstance(counts, Missing) for target in counts}
+    sums = [count for target, count in held.items() if target not in reporting]
+
+    def added(measure: Measure, counts: dict[Place, float] | Missing, more: list[float]) -> Reading:
+        if isinstance(counts, Missing):
+            return counts
+        if not counts and not more:
+            return Missing(Reason.SIGNAL_MISSING, f"{role}: {samples.name(measure)} has no series")
+        if lacking := reporting - counts.keys():  # VictoriaMetrics drops a NaN
+            return Missing(
+                Reason.INVALID_VALUE,
+                f"{samples.name(measure)} has no value for {listed(name for _, name in sorted(lacking))}",
+            )
+        return sum(counts.values()) + sum(more)
+
+    return (
+        added(Measure.RUNNING, running, [min(count, batch) for count in sums]),
+        added(Measure.WAITING, waiting, [max(0.0, count - batch) for count in sums]),
+    )
 
 
 def _kv_usage(samples: Samples, fresh: Collection[Place], time_s: float) -> Reading:

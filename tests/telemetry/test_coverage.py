@@ -1,0 +1,220 @@
+"""Idle, missing, stale and invalid data are told apart."""
+
+import math
+
+from hypothesis import given as for_all
+from hypothesis import settings, strategies
+
+from sla_planner.planning import NO_REQUESTS, Histogram, Reason
+from sla_planner.policy import Role
+from sla_planner.telemetry import Connection, Telemetry
+from sla_planner.telemetry._values import Buckets
+from tests.telemetry.scenes import (
+    Scene,
+    about,
+    counter,
+    each_of,
+    frontend,
+    given,
+    pod,
+    reason,
+    reasons,
+    static,
+    subject,
+    vllm,
+    without,
+)
+
+ONE = subject(aggregated=["a-1"])
+TWO = subject(aggregated=["a-1", "a-2"])
+SUCCESSES = 'vllm:request_success_total{engine="0",model_name="llama",finished_reason="stop"}'
+
+
+def until(end_s, page):
+    return {name: lambda t, v=value: None if t > end_s else v(t) if callable(v) else v for name, value in page.items()}
+
+
+@each_of(
+    **{
+        f"{s}s": Scene(pod("a-1", vllm(), phase_s=-0.3 * s), scrape_s=s, length_s=6 * s + 15)
+        for s in (1, 5, 15, 30, 60)
+    }
+)
+def test_the_window_follows_the_scrape_interval(stage):
+    stage = type(stage)(stage.url, stage.scene, interval_s=1)
+    readings = stage.read(ONE, at_s=6 * stage.scene.scrape_s + 0.5)
+    assert readings.window_s == {1: 5, 5: 15, 15: 45, 30: 90, 60: 180}[stage.scene.scrape_s]
+    assert (readings.traffic.arrivals_per_s, readings.doubts) == (about(5), ())
+
+
+@given(pod("a-1", vllm()), scrape_s=1, length_s=40)
+def test_the_window_covers_the_planner_s_interval_and_waits_for_late_samples(stage):
+    readings = stage.read(ONE, at_s=48)
+    assert (readings.window_s, readings.traffic.arrivals_per_s, readings.doubts) == (15, about(5), ())
+
+
+@given(pod("a-1", vllm()))
+def test_old_samples_are_stale_unless_the_store_is_known_to_lag(stage):
+    readings = stage.read(ONE, at_s=360)
+    assert reason(readings.engines[Role.AGGREGATED].running) is Reason.STALE_DATA
+    assert readings.traffic.arrivals_per_s.detail == "aggregated: the newest sample is 60 s old"
+    stage.telemetry = Telemetry(Connection(stage.url, delay_s=60, timeout_s=60))
+    assert stage.read(ONE, at_s=360).traffic.arrivals_per_s == about(5)
+
+
+@given(pod("a-1", vllm(), start_s=240))
+def test_a_window_that_the_samples_do_not_fill_is_a_doubt(stage):
+    assert reasons(stage.read(ONE, at_s=241).doubts) == [Reason.RECOVERING]
+    assert reasons(stage.read(ONE, at_s=256).doubts) == [Reason.RECOVERING]
+    assert stage.read(ONE).doubts == ()
+
+
+@given(
+    pod(
+        "a-1",
+        without(vllm(), "request_success") | {SUCCESSES: lambda time_s: 5 * (time_s % 270) + 1e6 * (time_s < 270)},
+    )
+)
+def test_a_counter_that_resets_is_no_spike(stage):
+    assert 2 <= stage.read(ONE, at_s=290).traffic.arrivals_per_s <= 5
+
+
+@each_of(
+    with_counters_at_rest=Scene(pod("a-1", vllm(rate=0, running=0, kv=0))),
+    with_gauges_alone=Scene(pod("a-1", without(vllm(running=0), "_total", "_seconds", "_tokens"))),
+    with_no_series_yet=Scene(pod("a-1", {})),
+)
+def test_a_pod_that_is_scraped_and_has_no_requests_is_idle(stage):
+    (observation,) = stage.observe(ONE)
+    traffic, engine = observation.readings.traffic, observation.readings.engines[Role.AGGREGATED]
+    assert (traffic.arrivals_per_s, traffic.ttft_s, engine.running, engine.waiting) == (0, NO_REQUESTS, 0, 0)
+    assert (observation.readings.doubts, observation.in_flight) == ((), {"a-1": 0})
+
+
+@given(pod("a-1", vllm(waiting=2)), pod("a-2", {}))
+def test_a_pod_with_no_series_yet_beside_a_busy_one_holds_nothing(stage):
+    (observation,) = stage.observe(TWO)
+    assert (observation.readings.doubts, observation.in_flight) == ((), {"a-1": 10, "a-2": 0})
+
+
+@given(pod("a-1", {}), pod("front-1", frontend()))
+def test_a_pod_with_no_series_is_not_idle_while_requests_arrive(stage):
+    readings = stage.read(ONE)
+    assert reasons(readings.doubts) == [Reason.SIGNAL_MISSING]
+    assert reason(readings.engines[Role.AGGREGATED].running) is Reason.SIGNAL_MISSING
+
+
+@given(pod("a-1", until(120, vllm())), scrape_s=60, length_s=1500)
+def test_series_that_vanish_from_a_healthy_target_never_come_to_look_idle(stage):
+    stage.read(ONE, at_s=121)
+    for at_s in (600, 1500):
+        assert "the engine's series are gone" in stage.read(ONE, at_s).traffic.arrivals_per_s.detail
+
+
+@given(pod("a-1", {}, up=0))
+def test_a_pod_that_fails_its_scrapes_is_not_idle(stage):
+    assert stage.read(ONE).traffic.arrivals_per_s.detail == 'aggregated: Prometheus fails to scrape "a-1"'
+
+
+@given(pod("a-1", vllm()), pod("a-2", until(150, vllm()), up=lambda time_s: int(time_s <= 150)))
+def test_a_ready_pod_that_is_lost_is_a_doubt_and_one_that_was_removed_is_not(stage):
+    readings = stage.read(TWO)
+    assert [doubt.detail for doubt in readings.doubts] == ['aggregated: no fresh samples from "a-2"']
+    assert (readings.traffic.arrivals_per_s, readings.engines[Role.AGGREGATED].running) == (about(5), 8)
+    assert stage.read(ONE).doubts == ()
+
+
+@given(pod("a-1", vllm()))
+def test_a_new_pod_has_time_to_be_discovered(stage):
+    stage.read(ONE, at_s=200)
+    early = stage.read(TWO, at_s=215)
+    assert (early.doubts, reasons(early.notes)) == ((), [Reason.PODS_NOT_SCRAPED])
+    assert reasons(stage.read(TWO, at_s=290).doubts) == [Reason.PODS_NOT_SCRAPED]
+
+
+@given(static("10.0.0.1:80", vllm()), static("10.0.0.2:80", until(150, vllm()), up=lambda time_s: int(time_s <= 150)))
+def test_targets_with_no_pod_label_are_counted_against_the_ready_pods(stage):
+    def doubts(*pods):
+        return reasons(stage.read(subject(aggregated={"selector": {"job": "llm"}, "pods": pods})).doubts)
+
+    assert (doubts("a-1", "a-2"), doubts("a-1")) == ([Reason.PODS_NOT_SCRAPED], [])
+
+
+@given(pod("a-1", vllm()), pod("front-1", frontend(), end_s=120))
+def test_a_frontend_that_is_lost_is_a_doubt_and_the_workers_stand_in(stage):
+    readings = stage.read(ONE)
+    assert reasons(readings.doubts) == [Reason.STALE_DATA]
+    assert (readings.traffic.arrivals_per_s, readings.traffic.counted_at_frontend) == (about(5), False)
+
+
+@given(pod("a-1", vllm(rate=40)), pod("front-1", frontend(rate=10)))
+def test_workers_that_finish_far_more_than_the_frontend_sees_contradict_it(stage):
+    assert reasons(stage.read(ONE).doubts) == [Reason.CONTRADICTORY_DATA]
+
+
+STARTED = 'dynamo_frontend_requests_started_total{model="llama"}'
+
+
+@given(
+    pod(
+        "front-1",
+        {'dynamo_frontend_model_ready{model="llama"}': 0, STARTED: lambda time_s: 1 if time_s >= 285 else None},
+    )
+)
+def test_with_no_workers_the_frontend_still_sees_the_very_first_request(stage):
+    asleep = subject(prefill=[], decode=[])
+    before, after = stage.read(asleep, at_s=271), stage.read(asleep, at_s=286)
+    assert (before.traffic.arrivals_per_s, before.traffic.counted_at_frontend, before.doubts) == (0, True, ())
+    assert before.engines[Role.DECODE].running == 0
+    assert after.traffic.arrivals_per_s > 0
+
+
+@given(
+    pod("a-1", vllm(), end_s=60), pod("front-1", frontend(3) | frontend(99, model="qwen")), length_s=900, scrape_s=60
+)
+def test_a_model_is_remembered_while_it_has_no_workers(stage):
+    stage.read(ONE, at_s=61)
+    stage.read(subject(aggregated=[]), at_s=481)
+    assert stage.read(subject(aggregated=[])).traffic.arrivals_per_s == about(3)
+
+
+@given(pod("other-1", vllm(model="qwen")))
+def test_with_no_workers_and_no_frontend_demand_is_unknown(stage):
+    assert reason(stage.read(subject(aggregated=[])).traffic.arrivals_per_s) is Reason.NO_READY_WORKERS
+
+
+@each_of(
+    infinite=Scene(pod("a-1", vllm(waiting="+Inf")), pod("a-2", vllm(waiting=50))),
+    negative=Scene(pod("a-1", vllm(waiting=-3)), pod("a-2", vllm(waiting=50))),
+    absurd=Scene(pod("a-1", vllm(waiting=1e200), labels={"job": "absurd"}), pod("a-2", vllm(waiting=50))),
+)
+def test_one_pod_s_impossible_value_is_not_hidden_in_a_sum(stage):
+    engine = stage.read(TWO).engines[Role.AGGREGATED]
+    assert (reason(engine.waiting), engine.running) == (Reason.INVALID_VALUE, 16)
+    assert "vllm:num_requests_waiting" in engine.waiting.detail
+
+
+@given(pod("a-1", vllm(waiting="NaN")), pod("a-2", vllm(waiting=50)))
+def test_nan_is_never_read_as_zero(stage):
+    """Prometheus returns it, and VictoriaMetrics drops the series."""
+    assert reason(stage.read(TWO).engines[Role.AGGREGATED].waiting) is Reason.INVALID_VALUE
+
+
+@given(pod("a-1", vllm(kv=63) | {SUCCESSES: counter(4)}))
+def test_a_share_in_percent_is_invalid(stage):
+    assert reason(stage.read(ONE).engines[Role.AGGREGATED].kv_usage) is Reason.INVALID_VALUE
+
+
+NUMBERS = strategies.one_of(strategies.floats(0, 100), strategies.floats())
+LES = strategies.sampled_from(["0", "0.5", "1", "1.0", "2.5", "+Inf", "NaN", "-1", "x", "sum", "requests"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@for_all(strategies.lists(strategies.dictionaries(LES, NUMBERS), max_size=3))
+def test_any_buckets_make_a_well_formed_histogram_or_none(histograms):
+    result = Buckets(({le: {0: value} for le, value in one.items()} for one in histograms), "it").at(0)
+    if isinstance(result, Histogram):
+        assert list(result.edges) == sorted(set(result.edges))
+        assert len(result.rates) == len(result.edges) + 1
+        assert all(0 <= number < math.inf for number in (*result.edges, *result.rates, result.mean))
+        assert sum(result.rates) > 0
