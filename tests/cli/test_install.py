@@ -1,0 +1,71 @@
+"""The package installs with only its declared dependencies, and runs outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.stack import ROOT
+
+UV = Path(sys.executable).with_name("uv")
+PACKAGED = ("pyproject.toml", "README.md", "LICENSE", ".gitignore")
+
+pytestmark = pytest.mark.skipif(not UV.exists(), reason="scripts/setup installs uv, which this needs")
+
+
+def run(*argv, cwd):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))}
+    result = subprocess.run(list(map(str, argv)), cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The work tree as a commit, so that the test needs neither a clean tree nor a clone."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "controller", folder / "controller")
+    for name in PACKAGED:
+        shutil.copy(ROOT / name, folder)
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    for command in (["init"], ["add", "."], ["commit", "--message", "Release"]):
+        run(*git, *command, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The bin folder of a new environment. The tests share it, so that the dependencies are installed once."""
+    home = tmp_path_factory.mktemp("home")
+    run(UV, "venv", "--python", sys.executable, cwd=home)
+    return home / ".venv/bin"
+
+
+def install(programs, source):
+    pinned = ("--python", programs / "python", "--constraint", ROOT / "constraints.txt")
+    run(UV, "pip", "install", *pinned, "--reinstall-package", "sla-planner", source, cwd=programs)
+
+
+def test_the_wheel_runs_the_demo_and_writes_its_report(repository, programs, tmp_path):
+    run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, cwd=repository)
+    install(programs, *tmp_path.glob("*.whl"))
+    result = json.loads(run(programs / "sla-planner", "demo", "--json", "--report", "report.html", cwd=tmp_path))
+    assert result["planner"]["gpu_hours"] > 0
+    assert "image/svg+xml" in (tmp_path / "report.html").read_text()
+
+
+def test_a_git_url_installs_every_module(repository, programs, tmp_path):
+    install(programs, f"git+{repository.as_uri()}")
+    assert run(programs / "sla-planner", "--version", cwd=tmp_path).startswith("sla-planner, version ")
+    script = """
+import importlib, pkgutil, sla_planner
+for module in pkgutil.walk_packages(sla_planner.__path__, "sla_planner."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+print(sla_planner.__file__)
+"""
+    assert "site-packages" in run(programs / "python", "-c", script, cwd=tmp_path)
