@@ -11,6 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.stack import Process, free_port, wait_for
 
 
+def write_policies(folder, policies):
+    file = Path(folder, "policy.yaml")
+    file.write_text("\n---\n".join(json.dumps(policy) for policy in policies))
+    return file
+
+
 class Planner(Process):
     """`policies` (dicts) go in a policy file; without them it follows the cluster's. `args` win over the defaults.
 
@@ -23,9 +29,7 @@ class Planner(Process):
         self._folder = tempfile.TemporaryDirectory(prefix="planner-")
         options = ["--kubeconfig", kubeconfig, "--prometheus-url", prometheus_url, "--interval", interval]
         if policies:
-            file = Path(self._folder.name, "policy.yaml")
-            file.write_text("\n---\n".join(json.dumps(policy) for policy in policies))
-            options += ["--policy", file]
+            options += ["--policy", write_policies(self._folder.name, policies)]
         listen = ["--listen", f"127.0.0.1:{self.port}"]
         super().__init__([sys.executable, "-m", "sla_planner", "run", *options, *args, *listen], env)
 

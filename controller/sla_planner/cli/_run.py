@@ -155,14 +155,15 @@ def _match(pattern: str, text: str, form: str) -> tuple[str, ...]:
     envvar="SLA_PLANNER_LOG_FORMAT",
     help="How each line of the log is written.",
 )
-def run(record_max_mb: int, log_format: str, **options: Any) -> None:
+def run(record_file: Path | None, record_max_mb: int, log_format: str, **options: Any) -> None:
     """Keep each policy's replicas at the fewest that meet its objective."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _interrupt_once)
     with suppress(KeyboardInterrupt):
         from sla_planner import loop
 
-        loop.run(loop.Settings(record_max_bytes=record_max_mb * 2**20, json_logs=log_format == "json", **options))
+        record = (record_file, record_max_mb * 2**20) if record_file else None
+        loop.run(loop.Settings(record=record, json_logs=log_format == "json", **options))
 
 
 def _interrupt_once(*_: object) -> None:

@@ -45,9 +45,9 @@ class Cluster:
             raise self.api.bad_reply("does not answer as Kubernetes does")
         return version
 
-    def denied(self, *policies: Policy) -> list[Permission]:
-        """What running these policies takes, and these credentials lack."""
-        return denied(self.api, [needed for policy in policies for needed in permissions_for(self.api, policy)])
+    def denied(self, policy: Policy) -> list[Permission]:
+        """What running the policy takes, and these credentials lack."""
+        return denied(self.api, permissions_for(self.api, policy))
 
     def observe(
         self, policies: Sequence[Policy], wait_s: float = _FIRST_LIST_S

@@ -31,7 +31,7 @@ def run(settings: Settings) -> None:
     """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over."""
     configure_logs(settings.json_logs)
     policies = read_file(settings.policy_file, settings) if settings.policy_file else None
-    recorder = Recorder(settings.record_file, settings.record_max_bytes) if settings.record_file else None
+    recorder = Recorder(*settings.record) if settings.record else None
     lease_name = None if settings.dry_run else settings.lease  # a dry run must never keep a real planner waiting
     exporter = Exporter(settings.interval_s, "/".join(lease_name or ()))
     health = Health(settings.interval_s)

@@ -1,6 +1,6 @@
 """What the operator chose on the command line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sla_planner.telemetry import Connection
@@ -12,16 +12,15 @@ class Settings:
     prometheus: Connection
     kubeconfig: Path | None
     interval_s: float
-    listen: tuple[str, int] | None
-    dry_run: bool
-    namespaces: tuple[str, ...]  # none for all
-    selector: str
-    lease: tuple[str, str] | None  # namespace and name
-    gpu_pools: dict[str, int]
-    profile_dir: Path | None
-    record_file: Path | None
-    record_max_bytes: int
-    json_logs: bool
+    listen: tuple[str, int] | None = None
+    dry_run: bool = False
+    namespaces: tuple[str, ...] = ()  # none for all
+    selector: str = ""
+    lease: tuple[str, str] | None = None  # namespace and name
+    gpu_pools: dict[str, int] = field(default_factory=dict)
+    profile_dir: Path | None = None
+    record: tuple[Path, int] | None = None  # the file, and the most bytes that it may take
+    json_logs: bool = False
 
     @property
     def shard(self) -> str:
