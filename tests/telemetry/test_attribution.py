@@ -205,6 +205,13 @@ def test_a_frontend_shared_with_other_workers_gives_way_to_the_engines_own_numbe
     assert reasons(readings.notes) == [Reason.AMBIGUOUS_SERIES]
 
 
+@given(pod("p-1", dynamo_worker("prefill")), pod("d-1", vllm() | dynamo_worker()), pod("front-1", frontend()))
+@pytest.mark.parametrize("lost", ["prefill", "decode"])
+def test_a_wrong_selector_for_one_component_does_not_lose_the_frontend(stage, lost):
+    readings = stage.read(subject(**{"prefill": ["p-1"], "decode": ["d-1"], lost: {"selector": {"job": "typo"}}}))
+    assert (readings.traffic.arrivals_per_s, reasons(readings.doubts)) == (about(10), [Reason.SELECTOR_MATCHES_NOTHING])
+
+
 @given(pod("a-1", dynamo_worker()), pod("front-1", frontend() | frontend(99, model="qwen")))
 def test_a_frontend_that_cannot_be_told_is_a_doubt_until_a_selector_says_which(stage):
     (doubt,) = stage.read(ONE).doubts

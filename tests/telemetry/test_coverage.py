@@ -11,6 +11,7 @@ from sla_planner.telemetry import Connection, Telemetry
 from sla_planner.telemetry._values import Buckets
 from tests.telemetry.scenes import (
     Scene,
+    Stage,
     about,
     counter,
     each_of,
@@ -41,7 +42,7 @@ def until(end_s, page):
     }
 )
 def test_the_window_follows_the_scrape_interval(stage):
-    stage = type(stage)(stage.url, stage.scene, interval_s=1)
+    stage = Stage(stage.url, stage.scene, interval_s=1)
     readings = stage.read(ONE, at_s=6 * stage.scene.scrape_s + 0.5)
     assert readings.window_s == {1: 5, 5: 15, 15: 45, 30: 90, 60: 180}[stage.scene.scrape_s]
     assert (readings.traffic.arrivals_per_s, readings.doubts) == (about(5), ())
@@ -60,6 +61,12 @@ def test_old_samples_are_stale_unless_the_store_is_known_to_lag(stage):
     assert readings.traffic.arrivals_per_s.detail == "aggregated: the newest sample is 60 s old"
     stage.telemetry = Telemetry(Connection(stage.url, delay_s=60, timeout_s=60))
     assert stage.read(ONE, at_s=360).traffic.arrivals_per_s == about(5)
+
+
+@given(pod("a-1", vllm(), end_s=20), pod("a-1", vllm(), start_s=25), scrape_s=1, length_s=30)
+def test_a_window_with_most_of_its_scrapes_missed_is_a_doubt(stage):
+    stage = Stage(stage.url, stage.scene, interval_s=1)
+    assert (reasons(stage.read(ONE, at_s=25.5).doubts), stage.read(ONE).doubts) == ([Reason.RECOVERING], ())
 
 
 @given(pod("a-1", vllm(), start_s=240))
@@ -111,7 +118,10 @@ def test_series_that_vanish_from_a_healthy_target_never_come_to_look_idle(stage)
         assert "the engine's series are gone" in stage.read(ONE, at_s).traffic.arrivals_per_s.detail
 
 
-@given(pod("a-1", {}, up=0))
+@each_of(
+    alone=Scene(pod("a-1", {}, up=0)),
+    beside_a_sidecar_that_answers=Scene(pod("a-1", {}, up=0), pod("a-1", {}, labels={"job": "mesh"})),
+)
 def test_a_pod_that_fails_its_scrapes_is_not_idle(stage):
     assert stage.read(ONE).traffic.arrivals_per_s.detail == 'aggregated: Prometheus fails to scrape "a-1"'
 
@@ -149,7 +159,8 @@ def test_a_frontend_that_is_lost_is_a_doubt_and_the_workers_stand_in(stage):
 
 @given(pod("a-1", vllm(rate=40)), pod("front-1", frontend(rate=10)))
 def test_workers_that_finish_far_more_than_the_frontend_sees_contradict_it(stage):
-    assert reasons(stage.read(ONE).doubts) == [Reason.CONTRADICTORY_DATA]
+    readings = stage.read(ONE)
+    assert (reasons(readings.doubts), readings.traffic.arrivals_per_s) == ([Reason.CONTRADICTORY_DATA], about(40))
 
 
 STARTED = 'dynamo_frontend_requests_started_total{model="llama"}'

@@ -50,17 +50,18 @@ class Coverage:
 
 def cover(claim: Claim, owner: str, pods: Pods | None, moment: Moment) -> Coverage:
     time_s = moment.time_s
+    grace_s = _DISCOVERY_S + moment.timing.scrape_s
+    new = {pod for pod in (pods.ready if pods else ()) if moment.patience.held_s(("ready", pod), time_s) <= grace_s}
     fresh = frozenset(one.target for one in fresh_series(claim, time_s, moment.timing))
     if not fresh and (missing := _why_none(claim, owner, pods, time_s)):
         return Coverage(missing=missing, doubt=None if missing.reason is Reason.NO_READY_WORKERS else missing)
-    lost, new = _unseen(claim, pods, fresh, time_s)
-    grace_s = _DISCOVERY_S + moment.timing.scrape_s
-    lost += [pod for pod in new if moment.patience.held_s((owner, pod), time_s) > grace_s]
-    if lost:
-        unseen = Missing(Reason.PODS_NOT_SCRAPED, f"{owner}: no fresh samples from {listed(sorted(lost))}")
-        return Coverage(fresh, missing=None if fresh else unseen, doubt=claim.problem or unseen)
-    note = Cause(Reason.PODS_NOT_SCRAPED, f"{owner}: waiting for the first scrape of {listed(new)}") if new else None
-    return Coverage(fresh, doubt=claim.problem, note=note)
+    if not (unseen := _unseen(claim, pods, fresh, time_s)):
+        return Coverage(fresh, doubt=claim.problem)
+    cause = Missing(Reason.PODS_NOT_SCRAPED, f"{owner}: no fresh samples from {listed(sorted(unseen))}")
+    # Where targets are not known by pod, any new pod may be the one that has yet to be scraped.
+    if unseen <= new or (new and pods and unseen.isdisjoint(pods.ready)):
+        return Coverage(fresh, doubt=claim.problem, note=cause)
+    return Coverage(fresh, missing=None if fresh else cause, doubt=claim.problem or cause)
 
 
 def fresh_series(claim: Claim, time_s: float, timing: Timing) -> list[EngineSeries]:
@@ -74,13 +75,13 @@ def _why_none(claim: Claim, owner: str, pods: Pods | None, time_s: float) -> Mis
         return claim.problem
     if ages_s := [one.values[time_s] for one in claim.series if time_s in one.values]:
         return Missing(Reason.STALE_DATA, f"{owner}: the newest sample is {min(ages_s):.0f} s old")
-    up = _scraped(claim, time_s, 1)
+    up, down = _scraped(claim, time_s)
     if vanished := sorted(one.name for one in claim.series if one.target in up):
         return Missing(Reason.NO_SERIES, f"{owner}: {listed(vanished)} is scraped, but the engine's series are gone")
     if up:
         return None
-    if down := sorted(_scraped(claim, time_s, 0).values()):
-        return Missing(Reason.PODS_NOT_SCRAPED, f"{owner}: Prometheus fails to scrape {listed(down)}")
+    if down:
+        return Missing(Reason.PODS_NOT_SCRAPED, f"{owner}: Prometheus fails to scrape {listed(sorted(down.values()))}")
     if claim.series:
         return Missing(Reason.NO_SERIES, f"{owner}: Prometheus returns none of its series")
     whose = f"the pods {listed(sorted(pods.ready))}" if pods else "its pods"
@@ -89,18 +90,23 @@ def _why_none(claim: Claim, owner: str, pods: Pods | None, time_s: float) -> Mis
     )
 
 
-def _unseen(claim: Claim, pods: Pods | None, fresh: frozenset[Place], time_s: float) -> tuple[list[str], list[str]]:
-    """What should have fresh samples and has none: targets that had them before, and pods that never had."""
+def _unseen(claim: Claim, pods: Pods | None, fresh: frozenset[Place], time_s: float) -> set[str]:
+    """What should have fresh samples and has none."""
     quiet = {one.target: one.name for one in claim.series if one.target not in fresh}
+    up, down = _scraped(claim, time_s)
     if pods is None:  # only a failing scrape tells a lost target from one that has gone
-        return [name for target, name in _scraped(claim, time_s, 0).items() if target in quiet], []
-    named = {one.pod for one in (*claim.series, *claim.scrapes)}
-    if claim.selector and named.isdisjoint(pods.ready):  # its series are not known by pod, so they can only be counted
-        return list(quiet.values()) if len(fresh) < len(pods.ready) else [], []
-    unseen = pods.ready - {one.pod for one in claim.series if one.target in fresh}
-    lost = unseen.intersection(quiet.values())
-    return list(lost), sorted(unseen - lost - set(_scraped(claim, time_s, 1).values()))
+        return {name for target, name in quiet.items() if target in down}
+    if claim.selector and pods.ready.isdisjoint(one.pod for one in (*claim.series, *claim.scrapes)):
+        # Its targets can only be counted, and one of them may speak for many pods.
+        broken = {name for target, name in (quiet | down).items() if target not in fresh}
+        return broken if len(fresh) < len(pods.ready) else set()
+    heard = {one.pod for one in claim.series if one.target in fresh}
+    return set(pods.ready - heard - {name for target, name in up.items() if target not in quiet})
 
 
-def _scraped(claim: Claim, time_s: float, up: int) -> dict[Place, str]:
-    return {one.target: one.name for one in claim.scrapes if one.values.get(time_s) == up}
+def _scraped(claim: Claim, time_s: float) -> tuple[dict[Place, str], dict[Place, str]]:
+    """The targets that are up, and those that are down. A sidecar that answers does not make up for an engine."""
+    down = {one.target: one.name for one in claim.scrapes if one.values.get(time_s) == 0}
+    return {
+        one.target: one.name for one in claim.scrapes if one.values.get(time_s) == 1 and one.target not in down
+    }, down

@@ -99,7 +99,7 @@ def ask_own_queries(policy: Policy, asker: Asker, window_s: float) -> Answers:
     """One after another, so that a policy never takes more than one of Prometheus's slots."""
     answers = {}
     for role, signal, field_path, template in _queries(policy):
-        promql = _WINDOW.sub(f"{window_s * 1000:.0f}ms", template)
+        promql = _WINDOW.sub(f"{window_s:.0f}s", template)
         answers[role, signal] = Answer(signal, field_path, promql, _ask(asker, field_path, promql))
     return answers
 

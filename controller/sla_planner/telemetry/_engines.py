@@ -43,8 +43,8 @@ class Measure(IntEnum):
     PREFILL_TIME = auto()
     QUEUE_TIME = auto()
     CACHED_TOKENS = auto()
-    # Whether the engine was being scraped when the window began.
-    WINDOW_START = auto()
+    # Present if some pod was scraped from the window's start and for most of it, so that rates are not too low.
+    WINDOW_FILLED = auto()
 
 
 @dataclass(frozen=True, eq=False)

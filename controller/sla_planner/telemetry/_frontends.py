@@ -5,7 +5,8 @@ model: by Dynamo namespace, then by the start of their names, then by Kubernetes
 policy's own only if all of those workers are.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from sla_planner.planning import Missing, Reason
@@ -32,6 +33,11 @@ class _Worker(NamedTuple):
     owners: frozenset[int]  # the subjects that claim it
 
 
+class _Candidates(NamedTuple):
+    own: list[EngineSeries]
+    shared: list[EngineSeries]  # with workers that are not the subject's
+
+
 def claim_frontends(
     subjects: Sequence[Subject],
     workers: Sequence[Mapping[Role, Claim]],
@@ -40,24 +46,40 @@ def claim_frontends(
 ) -> list[Claim]:
     """`past_models` are what each policy served when it last had workers."""
     models = [_models(subject, claims, past_models) for subject, claims in zip(subjects, workers, strict=True)]
-    owners: dict[tuple[str | None, _Neighbourhood], set[frozenset[int]]] = {}
-    for worker in _workers(subjects, workers, models, census):
-        for near in (*_neighbourhoods(worker.namespace, worker.name, worker.dynamo_namespace), _ANYWHERE):
-            for model in (*(worker.models or [_UNKNOWN]), _ANY):
-                owners.setdefault((model, near), set()).add(worker.owners)
-    own: dict[int, list[EngineSeries]] = {}
-    shared: dict[int, list[EngineSeries]] = {}
-    for frontend in census.frontends.all:
-        nearest = next((owners[key] for key in _search_order(frontend) if key in owners), set())
-        for owner in frozenset().union(*nearest):
-            alone = all(owner in claimants for claimants in nearest)
-            (own if alone else shared).setdefault(owner, []).append(frontend)
+    nearby = _nearest(census.frontends.all, _workers(subjects, workers, models, census))
     return [
         _by_selector(subject, models[n], census)
         if subject.policy.spec.frontend.selector
-        else _by_nearness(subject, workers[n], models[n], own.get(n, []), shared.get(n, []), census)
+        else _by_nearness(subject, workers[n], models[n], _candidates(nearby, n, workers[n], models[n]), census)
         for n, subject in enumerate(subjects)
     ]
+
+
+def _nearest(frontends: Iterable[EngineSeries], workers: Iterable[_Worker]) -> dict[int | None, _Candidates]:
+    """Each subject's frontends, and under None those whose nearest workers are nobody's."""
+    owners: dict[tuple[str | None, _Neighbourhood], set[frozenset[int]]] = {}
+    for worker in workers:
+        for near in (*_neighbourhoods(worker.namespace, worker.name, worker.dynamo_namespace), _ANYWHERE):
+            for model in (*(worker.models or [_UNKNOWN]), _ANY):
+                owners.setdefault((model, near), set()).add(worker.owners)
+    nearby: dict[int | None, _Candidates] = defaultdict(lambda: _Candidates([], []))
+    for frontend in frontends:
+        nearest = next((owners[key] for key in _search_order(frontend) if key in owners), set())
+        for owner in frozenset().union(*nearest) or [None]:
+            alone = all(owner in claimants for claimants in nearest)
+            (nearby[owner].own if alone else nearby[owner].shared).append(frontend)
+    return nearby
+
+
+def _candidates(
+    nearby: Mapping[int | None, _Candidates], n: int, claims: Mapping[Role, Claim], models: frozenset[str]
+) -> _Candidates:
+    """Where one component's series were not found, they are likely the other workers that its frontend serves."""
+    found = [claim.series[0].namespace for claim in claims.values() if claim.series]
+    if nearby[n].own or len(found) in (0, len(claims)):
+        return nearby[n]
+    nobodys = [] if models else [one for one in nearby[None].shared if one.namespace in found]
+    return _Candidates(nearby[n].shared or nobodys, [])
 
 
 def _models(subject: Subject, claims: Mapping[Role, Claim], past: Mapping[str, frozenset[str]]) -> frozenset[str]:
@@ -88,9 +110,8 @@ def _workers(
         named = frozenset(one.model.casefold() for one in series if one.model)
         named = named or frozenset().union(*(models[n] for n in claimants))
         # Under Dynamo the engine may know the model by its path, and the frontend by the name that clients use.
-        yield _Worker(
-            namespace, name, graph, frozenset(m for m in named if not (dynamo and m.startswith("/"))), claimants
-        )
+        named = frozenset(model for model in named if not (dynamo and model.startswith("/")))
+        yield _Worker(namespace, name, graph, named, claimants)
     for n, subject in enumerate(subjects):
         if not any(claim.series for claim in claims[n].values()):  # asleep, or yet to serve a request
             for component in subject.policy.spec.components.values():
@@ -115,22 +136,19 @@ def _by_nearness(
     subject: Subject,
     claims: Mapping[Role, Claim],
     models: frozenset[str],
-    own: list[EngineSeries],
-    shared: list[EngineSeries],
+    candidates: _Candidates,
     census: Census,
 ) -> Claim:
+    own, shared = candidates
     home = {one.namespace for claim in claims.values() for one in claim.series} or {subject.policy.metadata.namespace}
     if any(one.namespace in home for one in own + shared):
         own, shared = ([one for one in series if one.namespace in home] for series in (own, shared))
     elif not models and not any(claim.series for claim in claims.values()):
         own, shared = [one for one in own if not one.namespace], []  # nothing at all speaks for a distant one
     if shared and not own:
-        detail = (
-            f"{listed(one.name for one in shared)} also serves other workers of {listed(one.model for one in shared)}"
-        )
-        return Claim(
-            problem=Missing(Reason.AMBIGUOUS_SERIES, f"frontend: {detail}; if it does not, set frontend.selector")
-        )
+        names, served = listed(one.name for one in shared), listed(one.model for one in shared)
+        detail = f"frontend: {names} also serves other workers of {served}; if it does not, set frontend.selector"
+        return Claim(problem=Missing(Reason.AMBIGUOUS_SERIES, detail))
     return _one_model(own, models, {}, census)
 
 

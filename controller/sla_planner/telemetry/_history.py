@@ -12,7 +12,7 @@ from sla_planner.telemetry._claims import Census
 from sla_planner.telemetry._client import Client, Deadline, PrometheusError
 from sla_planner.telemetry._coverage import Patience, fresh_series
 from sla_planner.telemetry._engines import ENGINES
-from sla_planner.telemetry._readings import Evidence, gather, readings_at
+from sla_planner.telemetry._readings import PolicySamples, gather, readings_at
 from sla_planner.telemetry._series import Place, grouped
 from sla_planner.telemetry._subject import Subject, replica_of
 from sla_planner.telemetry._timing import past_timing
@@ -68,13 +68,13 @@ class _Reader:
     def read(self, times: range) -> dict[str, list[Snapshot]]:
         deadline = Deadline.after(max(self._client.connection.timeout_s, _LEAST_STRETCH_TIMEOUT_S))
         asker = Asker(self._client, times, deadline)
-        evidence = self._survey(deadline, times)
-        gather(asker, evidence, _LONGEST_SCOPE_CHARS, self._existing)
-        for error in (error for one in evidence for samples in one.samples for error in samples.failures.values()):
+        gathered = self._survey(deadline, times)
+        gather(asker, gathered, _LONGEST_SCOPE_CHARS, self._existing)
+        for error in (error for one in gathered for samples in one.samples for error in samples.failures.values()):
             raise error
-        return {one.subject.policy.key: self._snapshots(one, asker, times) for one in evidence}
+        return {one.subject.policy.key: self._snapshots(one, asker, times) for one in gathered}
 
-    def _survey(self, deadline: Deadline, times: range) -> list[Evidence]:
+    def _survey(self, deadline: Deadline, times: range) -> list[PolicySamples]:
         """Glance at everything to find the policies' series, then read the age of those at every step."""
         glancer = Asker(self._client, _glances(times), deadline)
         run_up = math.ceil(_RUN_UP_S / times.step) * times.step
@@ -90,31 +90,31 @@ class _Reader:
         # The other workers stay: they may be what a frontend really serves.
         known = {(one.engine, one.target) for one in series}
         census = Census([*series, *(one for one in seen if (one.engine, one.target) not in known)], ())
-        evidence = []
+        gathered = []
         for found in _survey.attribute(self._subjects, census, self._models):
             if models := found.models:
                 self._models[found.subject.policy.key] = models
             timing = past_timing(_survey.scrape_interval_s(found, self._scrape_intervals_s), times.step)
             # Today's pods help to recognise series, but none of them was due to be scraped then.
-            evidence.append(Evidence.of(replace(found, subject=Subject(found.subject.policy)), timing, doubts))
-        return evidence
+            gathered.append(PolicySamples.of(replace(found, subject=Subject(found.subject.policy)), timing, doubts))
+        return gathered
 
-    def _snapshots(self, evidence: Evidence, asker: Asker, times: range) -> list[Snapshot]:
-        policy = evidence.subject.policy
-        answers = _custom.ask_own_queries(policy, asker, evidence.timing.window_s)
+    def _snapshots(self, gathered: PolicySamples, asker: Asker, times: range) -> list[Snapshot]:
+        policy = gathered.subject.policy
+        answers = _custom.ask_own_queries(policy, asker, gathered.timing.window_s)
         return [
             Snapshot(
                 float(time_s),
-                readings_at(evidence, answers, time_s, self._patience[policy.key]),
-                {role: _serving(evidence, role, time_s) for role in evidence.workers},
+                readings_at(gathered, answers, time_s, self._patience[policy.key]),
+                {role: _serving(gathered, role, time_s) for role in gathered.workers},
             )
             for time_s in times
         ]
 
 
-def _serving(evidence: Evidence, role: Role, time_s: float) -> Workload | Missing:
-    target = evidence.subject.policy.spec.components[role].scale_target_ref
-    series = fresh_series(evidence.workers[role].claim, time_s, evidence.timing)
+def _serving(gathered: PolicySamples, role: Role, time_s: float) -> Workload | Missing:
+    target = gathered.subject.policy.spec.components[role].scale_target_ref
+    series = fresh_series(gathered.workers[role].claim, time_s, gathered.timing)
     replicas = {replica_of(one.pod, target) for one in series if one.pod}
     podless = grouped((one.engine, (one.target, one.labels.get("worker_id"))) for one in series if not one.pod)
     if count := len(replicas) or max((len(set(workers)) for workers in podless.values()), default=0):

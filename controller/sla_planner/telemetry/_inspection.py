@@ -10,7 +10,7 @@ from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._custom import FIELDS, Answers
 from sla_planner.telemetry._engines import RANK_LABELS, Measure
 from sla_planner.telemetry._memory import Memory
-from sla_planner.telemetry._readings import Evidence
+from sla_planner.telemetry._readings import PolicySamples
 from sla_planner.telemetry._samples import Samples, fetch, repeating_labels
 from sla_planner.telemetry._subject import Subject
 
@@ -69,19 +69,19 @@ class Inspection:
 
 def inspect(asker: Asker, subject: Subject, interval_s: float) -> Inspection:
     memory = Memory()
-    ((evidence, answers),) = _live.with_answers(
+    ((gathered, answers),) = _live.with_answers(
         asker, _live.collect(asker, [subject], interval_s, memory), interval_s, memory
     )
-    sources: dict[str, Samples] = {str(role): samples for role, samples in evidence.workers.items()}
-    if evidence.frontend.claim.series:
-        sources[FRONTEND] = evidence.frontend
-    readings = _live.observe(evidence, answers, asker.end_s, memory).readings
+    sources: dict[str, Samples] = {str(role): samples for role, samples in gathered.workers.items()}
+    if gathered.frontend.claim.series:
+        sources[FRONTEND] = gathered.frontend
+    readings = _live.observe(gathered, answers, asker.end_s, memory).readings
     return Inspection(
         readings=readings,
-        scrape_interval_s=evidence.timing.scrape_s if memory.scrape_intervals_s else None,
+        scrape_interval_s=gathered.timing.scrape_s if memory.scrape_intervals_s else None,
         sources={name: _source(samples) for name, samples in sources.items()},
-        signals=tuple(_signals(evidence, sources, answers, readings)),
-        request_duration_s=_durations(asker, evidence),
+        signals=tuple(_signals(gathered, sources, answers, readings)),
+        request_duration_s=_durations(asker, gathered),
     )
 
 
@@ -102,9 +102,9 @@ def _age_s(samples: Samples) -> float | None:
 
 
 def _signals(
-    evidence: Evidence, sources: dict[str, Samples], answers: Answers, readings: Readings
+    gathered: PolicySamples, sources: dict[str, Samples], answers: Answers, readings: Readings
 ) -> Iterator[SignalReport]:
-    roles = sorted(evidence.workers, key=lambda role: role is Role.DECODE)
+    roles = sorted(gathered.workers, key=lambda role: role is Role.DECODE)
     for signal, name in FIELDS.items():
         owners: list[Role | None] = [*roles] if signal in _OF_COMPONENTS else [None]
         for role in owners:
@@ -129,9 +129,9 @@ def _report(signal: Signal, value: Reading, sources: dict[str, Samples]) -> Sign
     return SignalReport(owner, signal, "\n".join(queries), series, value, _age_s(samples) if series else None)
 
 
-def _durations(asker: Asker, evidence: Evidence) -> Histogram | Missing:
-    timing = replace(evidence.timing, window_s=_DURATIONS_OVER_S)
-    last = evidence.workers.get(Role.DECODE) or evidence.workers[Role.AGGREGATED]
-    candidates = [Samples(samples.claim, timing) for samples in (last, evidence.frontend)]
+def _durations(asker: Asker, gathered: PolicySamples) -> Histogram | Missing:
+    timing = replace(gathered.timing, window_s=_DURATIONS_OVER_S)
+    last = gathered.workers.get(Role.DECODE) or gathered.workers[Role.AGGREGATED]
+    candidates = [Samples(samples.claim, timing) for samples in (last, gathered.frontend)]
     fetch(asker, [(samples, {Measure.DURATION}) for samples in candidates], _live.LONGEST_SCOPE_CHARS)
     return next(filter(None, (samples.histogram(Measure.DURATION, asker.end_s) for samples in candidates)), NOT_EXPOSED)

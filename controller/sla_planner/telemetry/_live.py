@@ -14,7 +14,7 @@ from sla_planner.telemetry._client import Deadline, PrometheusError
 from sla_planner.telemetry._custom import Answers
 from sla_planner.telemetry._engines import ENGINES
 from sla_planner.telemetry._memory import Memory
-from sla_planner.telemetry._readings import Evidence, gather, readings_at
+from sla_planner.telemetry._readings import PolicySamples, gather, readings_at
 from sla_planner.telemetry._series import grouped
 from sla_planner.telemetry._subject import Subject
 from sla_planner.telemetry._timing import live_timing
@@ -35,7 +35,7 @@ class Observation:
     in_flight: dict[str, float]  # requests by pod, for the pods of which it is known
 
 
-def collect(asker: Asker, subjects: Sequence[Subject], interval_s: float, memory: Memory) -> list[Evidence]:
+def collect(asker: Asker, subjects: Sequence[Subject], interval_s: float, memory: Memory) -> list[PolicySamples]:
     """The shared queries. Raises if not even the census can be taken."""
     time_s = asker.end_s
     memory.recall((subject.policy.key for subject in subjects), time_s)
@@ -56,28 +56,28 @@ def collect(asker: Asker, subjects: Sequence[Subject], interval_s: float, memory
         for age_s in one.values.values()
     )
     timings = {scrape_s: live_timing(scrape_s, interval_s, ages_s.get(scrape_s, ())) for scrape_s in set(intervals_s)}
-    evidence = [Evidence.of(one, timings[s], doubts) for one, s in zip(attributions, intervals_s, strict=True)]
-    gather(asker, evidence, LONGEST_SCOPE_CHARS)
-    return evidence
+    gathered = [PolicySamples.of(one, timings[s], doubts) for one, s in zip(attributions, intervals_s, strict=True)]
+    gather(asker, gathered, LONGEST_SCOPE_CHARS)
+    return gathered
 
 
 def with_answers(
-    asker: Asker, evidence: Sequence[Evidence], interval_s: float, memory: Memory
-) -> Iterator[tuple[Evidence, Answers]]:
+    asker: Asker, gathered: Sequence[PolicySamples], interval_s: float, memory: Memory
+) -> Iterator[tuple[PolicySamples, Answers]]:
     """Each policy as soon as its own queries are answered; those that have none come first."""
     own = Deadline.after(min(asker.deadline.left_s, max(_OWN_SHARE * interval_s, _LEAST_OWN_S)))
     lanes = {
         False: (own, _OWN_QUERY_THREADS),
         True: (Deadline.after(min(own.left_s, _SLOW_SHARE * interval_s)), _SLOW_QUERY_THREADS),
     }
-    asking = [one for one in evidence if _custom.has_queries(one.subject.policy)]
-    pending: dict[Future[Answers], Evidence] = {}
+    asking = [one for one in gathered if _custom.has_queries(one.subject.policy)]
+    pending: dict[Future[Answers], PolicySamples] = {}
     for slow, members in grouped((memory.policies[one.subject.policy.key].slow, one) for one in asking).items():
         deadline, threads = lanes[slow]
         lane = Asker(asker.client, asker.when, deadline)
         tasks = [functools.partial(_ask_own, one, lane, memory) for one in members]
         pending |= zip(_background.start(tasks, threads), members, strict=True)
-    yield from ((one, {}) for one in evidence if not _custom.has_queries(one.subject.policy))
+    yield from ((one, {}) for one in gathered if not _custom.has_queries(one.subject.policy))
     with contextlib.suppress(TimeoutError):
         for future in as_completed(list(pending), own.left_s):
             yield pending.pop(future), future.result()
@@ -89,20 +89,20 @@ def with_answers(
         )
 
 
-def observe(evidence: Evidence, answers: Answers, time_s: float, memory: Memory) -> Observation:
-    readings = readings_at(evidence, answers, time_s, memory.policies[evidence.subject.policy.key].patience)
+def observe(gathered: PolicySamples, answers: Answers, time_s: float, memory: Memory) -> Observation:
+    readings = readings_at(gathered, answers, time_s, memory.policies[gathered.subject.policy.key].patience)
     in_flight = {
-        pod: n for samples in evidence.workers.values() for pod, n in in_flight_by_pod(samples, time_s).items()
+        pod: n for samples in gathered.workers.values() for pod, n in in_flight_by_pod(samples, time_s).items()
     }
-    return Observation(evidence.subject, readings, in_flight)
+    return Observation(gathered.subject, readings, in_flight)
 
 
-def _ask_own(evidence: Evidence, asker: Asker, memory: Memory) -> Answers:
-    policy = evidence.subject.policy
+def _ask_own(gathered: PolicySamples, asker: Asker, memory: Memory) -> Answers:
+    policy = gathered.subject.policy
     remembered, had_time = memory.policies[policy.key], asker.deadline.left_s > 0
     if had_time:  # one that never got its turn is not to blame
         remembered.slow = True
-    answers = _custom.ask_own_queries(policy, asker, evidence.timing.window_s)
+    answers = _custom.ask_own_queries(policy, asker, gathered.timing.window_s)
     if asker.deadline.left_s:
         remembered.slow = False
     return answers

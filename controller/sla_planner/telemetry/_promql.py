@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from sla_planner.telemetry._engines import MODEL_LABELS, REQUEST_LABELS, SHARD_LABELS, Engine, Measure
@@ -26,7 +26,7 @@ _HISTOGRAMS = {
 }
 _MEANS = {Measure.PREFILL_TIME, Measure.QUEUE_TIME, Measure.CACHED_TOKENS}
 _ADDED_UP = {Measure.WAITING, Measure.BACKLOG_GROWTH}
-GAUGES = {
+_GAUGES = {
     Measure.RUNNING,
     Measure.WAITING,
     Measure.HELD,
@@ -40,6 +40,7 @@ GAUGES = {
 }
 # Between them these catch two samples of a young series at any scrape interval from 1 s to 5 min.
 _SPACING_SPANS_S = (3, 15, 60, 300)
+_FILLED_SHARE = 0.6  # of a window's scrapes; at the shortest window, that lets one in three be missed
 _NEWBORN_AFTER = "10m"  # a counter that returns within this time was only missing a few scrapes
 
 
@@ -61,7 +62,7 @@ class Shape:
 
     def sums_families(self, measure: Measure) -> bool:
         # Gauges are wanted for each pod, and SGLang's arrival counter lacks the labels that selectors use.
-        return self.by_family and measure not in GAUGES and measure is not Measure.ARRIVALS
+        return self.by_family and measure not in _GAUGES and measure is not Measure.ARRIVALS
 
 
 def scope_of(series: Collection[Series], longest_chars: int) -> str:
@@ -92,7 +93,10 @@ def scrapes(scope: str) -> str:
 
 
 def sample_spacing(presence: str, scope: str) -> str:
-    """Seconds between samples, by family: the time that the newest few cover, over their number."""
+    """Seconds between samples, by family: the time that the newest few cover, over their number.
+
+    A missed scrape only ever lengthens it, so the shortest is taken.
+    """
     metric = _select(presence, scope)
     spacings = (
         # A millisecond short, since Prometheus 2 includes the start of a range and Prometheus 3 does not.
@@ -109,8 +113,19 @@ def sample_spacing(presence: str, scope: str) -> str:
 
 def measure_query(shape: Shape, measure: Measure) -> str:
     """One measure, by namespace, target or family, model and the labels that selectors use; empty if none exists."""
-    if not (expression := _series_values(shape, measure)):
-        return ""
+    if measure is Measure.WINDOW_FILLED:
+        parts = [" or ".join(_filled(shape, name) for name in shape.presence)]
+    elif measure in _HISTOGRAMS | _MEANS:
+        # Buckets are most of the data, so they pass through as few operators as can be.
+        readers = (_bucket_rates, _sum_and_count) if measure in _HISTOGRAMS else (_sum_and_count,)
+        parts = [_under_any_name(shape, measure, read) for read in readers]
+    else:
+        read = _READERS.get(measure, _gauge if measure in _GAUGES else _rate)
+        parts = [_under_any_name(shape, measure, read)]
+    return " or ".join(_summed(shape, measure, part) for part in parts if part)
+
+
+def _summed(shape: Shape, measure: Measure, expression: str) -> str:
     kept = ["namespace", *shape.selector_labels, *(MODEL_LABELS if shape.engine.frontend else ())]
     kept += ["le"] if measure in _HISTOGRAMS | _MEANS else []
     kept += shape.engine.capacity_labels if measure is Measure.KV_TOKENS else ()
@@ -130,24 +145,13 @@ def measure_query(shape: Shape, measure: Measure) -> str:
     return f"{combine} {_by([TARGET_LABEL, *kept])} ({expression})"
 
 
-def _series_values(shape: Shape, measure: Measure) -> str:
-    """The measure for each series, under whichever of its names each pod exposes."""
-    if measure is Measure.WINDOW_START:
-        timing = shape.timing
-        back = _duration(timing.lag_s + timing.window_s - timing.scrape_s)
-        span = _duration(3 * timing.scrape_s)
-        return " or ".join(
-            f"count_over_time({_select(name, shape.scope)}[{span}] offset {back})" for name in shape.presence
-        )
+def _under_any_name(shape: Shape, measure: Measure, read: Callable[[Shape, str], str]) -> str:
+    """The measure for each series, under the first of its names that each pod exposes."""
     same_pod = ["namespace", "pod", "instance", *MODEL_LABELS, *shape.selector_labels]
     first = f" or on({','.join(dict.fromkeys(same_pod))}) "
-    names = shape.engine.metrics[measure]
-    spellings = [[prefix for prefix in shape.prefixes if _exists(shape, prefix + name)] for name in names]
-    values = [
-        first.join(_value(shape, measure, prefix, name) for prefix in prefixes)
-        for name, prefixes in zip(names, spellings, strict=True)
-        if prefixes
-    ]
+    spellings = ([prefix + name for prefix in shape.prefixes] for name in shape.engine.metrics[measure])
+    values = [first.join(read(shape, name) for name in names if _exists(shape, name)) for names in spellings]
+    values = list(filter(None, values))
     if measure in _ADDED_UP and len(values) > 1:
         return " or ".join(_tag(value, METRIC_LABEL, str(n)) for n, value in enumerate(values))
     return first.join(values)
@@ -158,24 +162,47 @@ def _exists(shape: Shape, metric: str) -> bool:
     return shape.existing is None or not shape.existing.isdisjoint((name, f"{name}_count", f"{name}_bucket"))
 
 
-def _value(shape: Shape, measure: Measure, prefix: str, name: str) -> str:
-    timing, metric = shape.timing, _select(prefix + name, shape.scope)
-    window = f"[{_duration(timing.window_s)}]" + (f" offset {_duration(timing.lag_s)}" if timing.lag_s else "")
-    if measure in GAUGES:
-        return metric
-    if measure is Measure.BACKLOG_GROWTH:
-        return f"delta({metric}{window}) / {timing.window_s:g}"
-    if measure is Measure.FIRST_REQUESTS:
-        before = f"last_over_time({metric}[{_NEWBORN_AFTER}] offset {_duration(timing.window_s)})"
-        return f"clamp_max({metric} unless {before}, 1) / {timing.window_s:g}"
-    if measure not in _HISTOGRAMS | _MEANS:
-        return f"rate({metric}{window})"
-    rates = {
-        part: f"rate({_select(prefix + name, shape.scope, f'_{part}')}{window})" for part in ("bucket", "sum", "count")
-    }
-    count = TOKEN_COUNT if name in shape.engine.per_token else REQUEST_COUNT
-    mean = f"{_tag(rates['sum'], 'le', SUM)} or {_tag(rates['count'], 'le', count)}"
-    return f"({rates['bucket']} or {mean})" if measure in _HISTOGRAMS else f"({mean})"
+def _gauge(shape: Shape, metric: str) -> str:
+    return _select(metric, shape.scope)
+
+
+def _rate(shape: Shape, metric: str, suffix: str = "") -> str:
+    return f"rate({_select(metric, shape.scope, suffix)}{_window(shape.timing)})"
+
+
+def _bucket_rates(shape: Shape, metric: str) -> str:
+    return _rate(shape, metric, "_bucket")
+
+
+def _sum_and_count(shape: Shape, metric: str) -> str:
+    per_token = any(metric == prefix + name for prefix in shape.prefixes for name in shape.engine.per_token)
+    count = _tag(_rate(shape, metric, "_count"), "le", TOKEN_COUNT if per_token else REQUEST_COUNT)
+    return f"({_tag(_rate(shape, metric, '_sum'), 'le', SUM)} or {count})"
+
+
+def _growth(shape: Shape, metric: str) -> str:
+    return f"delta({_gauge(shape, metric)}{_window(shape.timing)}) / {shape.timing.window_s:g}"
+
+
+def _newborn(shape: Shape, metric: str) -> str:
+    """One request at most, since a counter that has only been relabelled looks just as new."""
+    counter, window_s = _gauge(shape, metric), shape.timing.window_s
+    before = f"last_over_time({counter}[{_NEWBORN_AFTER}] offset {_duration(window_s)})"
+    return f"clamp_max({counter} unless {before}, 1) / {window_s:g}"
+
+
+_READERS = {Measure.BACKLOG_GROWTH: _growth, Measure.FIRST_REQUESTS: _newborn}
+
+
+def _filled(shape: Shape, metric: str) -> str:
+    timing, series = shape.timing, _gauge(shape, metric)
+    enough = _FILLED_SHARE * timing.window_s / timing.scrape_s
+    start = f"[{_duration(3 * timing.scrape_s)}] offset {_duration(timing.lag_s + timing.window_s - timing.scrape_s)}"
+    return f"(count_over_time({series}{_window(timing)}) >= {enough:g} and count_over_time({series}{start}))"
+
+
+def _window(timing: Timing) -> str:
+    return f"[{_duration(timing.window_s)}]" + (f" offset {_duration(timing.lag_s)}" if timing.lag_s else "")
 
 
 def _select(metric: str, scope: str, suffix: str = "") -> str:
@@ -202,4 +229,4 @@ def _by(labels: Iterable[str]) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:.0f}s" if seconds == round(seconds) else f"{seconds * 1000:.0f}ms"
+    return f"{seconds:.0f}s"

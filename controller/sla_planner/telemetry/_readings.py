@@ -1,6 +1,6 @@
 """One policy's samples, and the `Readings` that they make at any of their times."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sla_planner.planning import Cause, EngineReadings, Missing, Readings, Reason, Traffic
@@ -25,7 +25,7 @@ _HEALTH_CHECKS_PER_S = 1.0  # requests that reach the workers directly, and are 
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class PolicySamples:
     subject: Subject
     timing: Timing
     workers: Mapping[Role, Samples]
@@ -33,7 +33,7 @@ class Evidence:
     doubts: Sequence[Cause]
 
     @classmethod
-    def of(cls, attribution: Attribution, timing: Timing, doubts: Sequence[Cause]) -> "Evidence":
+    def of(cls, attribution: Attribution, timing: Timing, doubts: Sequence[Cause]) -> "PolicySamples":
         workers = {role: Samples(claim, timing) for role, claim in attribution.workers.items()}
         return cls(attribution.subject, timing, workers, Samples(attribution.frontend, timing), doubts)
 
@@ -43,18 +43,18 @@ class Evidence:
 
 
 def gather(
-    asker: Asker, evidence: Sequence[Evidence], longest_scope_chars: int, existing: Collection[str] | None = None
+    asker: Asker, gathered: Sequence[PolicySamples], longest_scope_chars: int, existing: Collection[str] | None = None
 ) -> None:
     """Frontends first: where one tells everything, the workers' histograms, most of the data, are not needed."""
     fetch(
         asker,
-        ((one.frontend, frontend_measures(one.frontend.claim)) for one in evidence),
+        ((one.frontend, frontend_measures(one.frontend.claim)) for one in gathered),
         longest_scope_chars,
         existing,
     )
     times = asker.when if isinstance(asker.when, range) else [asker.when]
     wanted = []
-    for one in evidence:
+    for one in gathered:
         enough = tells_everything(one.frontend) and all(fresh_series(one.frontend.claim, t, one.timing) for t in times)
         wanted += [
             (samples, WORKER_MEASURES | (set() if enough else TRAFFIC_MEASURES[role]))
@@ -68,18 +68,18 @@ def nothing_read(policy: Policy, cause: Missing, window_s: float) -> Readings:
     return Readings(window_s, Traffic.missing(cause), engines, doubts=(cause,))
 
 
-def readings_at(evidence: Evidence, answers: Answers, time_s: float, patience: Patience) -> Readings:
-    moment = Moment(time_s, evidence.timing, patience)
-    frontend = _frontend(evidence.frontend, moment)
-    workers = {role: _worker(evidence, role, answers, moment) for role in evidence.workers}
+def readings_at(gathered: PolicySamples, answers: Answers, time_s: float, patience: Patience) -> Readings:
+    moment, window_s = Moment(time_s, gathered.timing, patience), gathered.timing.window_s
+    frontend = _frontend(gathered.frontend, moment)
+    workers = {role: _worker(gathered, role, answers, moment) for role in gathered.workers}
     engines = {
         role: _custom.with_own_engine(
-            engine_readings(role, source.samples, source.coverage, evidence.frontend, time_s), role, answers, time_s
+            engine_readings(role, source.samples, source.coverage, gathered.frontend, time_s), role, answers, time_s
         )
         for role, source in workers.items()
     }
     traffic, estimated = read_traffic(frontend if frontend.coverage.fresh else None, workers, engines)
-    doubts = _query_doubts(evidence, answers)
+    doubts = _query_doubts(gathered, answers)
     doubts += [source.coverage.doubt for source in workers.values() if source.coverage.doubt]
     notes = [source.coverage.note for source in workers.values() if source.coverage.note]
     if (None, Signal.ARRIVALS) not in answers:
@@ -87,12 +87,17 @@ def readings_at(evidence: Evidence, answers: Answers, time_s: float, patience: P
             # Workers that measure the traffic themselves can do without a frontend that may not be theirs.
             needed = frontend.samples.claim.series or frontend.samples.claim.selector or not _has_latencies(traffic)
             (doubts if needed else notes).append(doubt)
-        doubts += _undercounts(frontend, workers, traffic, moment)
+        if not _is_window_filled(frontend, workers):
+            doubts.append(Cause(Reason.RECOVERING, f"the samples cover only part of the last {window_s:g} s"))
+        elif finished := _unseen_traffic(workers, traffic, moment):
+            detail = f"the workers finish {finished:.3g} requests a second, far more than the frontend counts"
+            doubts.append(Cause(Reason.CONTRADICTORY_DATA, detail))
+            traffic = replace(traffic, arrivals_per_s=finished)
     if estimated and (None, Signal.TTFT) not in answers:
         notes.append(Cause(Reason.TTFT_ESTIMATED, "it is prefill's time plus decode's time to its first token"))
     patience.end_reading()
     traffic = _custom.with_own_traffic(traffic, answers, time_s)
-    return Readings(evidence.timing.window_s, traffic, engines, tuple(dict.fromkeys(doubts)), tuple(notes))
+    return Readings(window_s, traffic, engines, tuple(dict.fromkeys(doubts)), tuple(notes))
 
 
 def _frontend(samples: Samples, moment: Moment) -> Source:
@@ -101,15 +106,15 @@ def _frontend(samples: Samples, moment: Moment) -> Source:
     return Source(samples, coverage, moment.time_s)
 
 
-def _worker(evidence: Evidence, role: Role, answers: Answers, moment: Moment) -> Source:
-    samples, time_s = evidence.workers[role], moment.time_s
-    coverage = cover(samples.claim, role, evidence.subject.pods.get(role), moment)
+def _worker(gathered: PolicySamples, role: Role, answers: Answers, moment: Moment) -> Source:
+    samples, time_s = gathered.workers[role], moment.time_s
+    coverage = cover(samples.claim, role, gathered.subject.pods.get(role), moment)
     if coverage.fresh or (coverage.missing and coverage.missing.reason is Reason.NO_READY_WORKERS):
         return Source(samples, coverage, time_s)
     unknown = Missing(Reason.SIGNAL_MISSING, f"{role} has no series of any known engine")
     if (role, Signal.RUNNING) in answers or (role, Signal.WAITING) in answers:
         coverage = Coverage(missing=unknown)  # the policy's own queries stand in for them
-    elif not coverage.missing and (_shows_requests(evidence, time_s) or _custom.shows_requests(answers, time_s)):
+    elif not coverage.missing and (_shows_requests(gathered, time_s) or _custom.shows_requests(answers, time_s)):
         coverage = Coverage(missing=unknown, doubt=replace(unknown, detail=f"{unknown.detail}, though requests arrive"))
     elif not coverage.missing:
         note = Cause(Reason.IDLE, f"{role} is scraped but has no engine series, as before a first request")
@@ -117,9 +122,9 @@ def _worker(evidence: Evidence, role: Role, answers: Answers, moment: Moment) ->
     return Source(samples, coverage, time_s)
 
 
-def _shows_requests(evidence: Evidence, time_s: float) -> bool:
+def _shows_requests(gathered: PolicySamples, time_s: float) -> bool:
     measures = (Measure.ARRIVALS, Measure.DISPATCHES, Measure.COMPLETIONS, Measure.RUNNING)
-    return any(positive(samples.total(measure, time_s)) for samples in evidence.samples for measure in measures)
+    return any(positive(samples.total(measure, time_s)) for samples in gathered.samples for measure in measures)
 
 
 def _has_latencies(traffic: Traffic) -> bool:
@@ -128,28 +133,27 @@ def _has_latencies(traffic: Traffic) -> bool:
     )
 
 
-def _undercounts(frontend: Source, workers: Mapping[Role, Source], traffic: Traffic, moment: Moment) -> Iterator[Cause]:
-    """Signs that the rate of arrivals is too low, although every series is fresh."""
-    window_s = moment.timing.window_s
-    counters = (
-        [frontend] if frontend.coverage.fresh else [source for source in workers.values() if source.coverage.fresh]
-    )
-    if any(source.total(Measure.WINDOW_START) is None for source in counters):
-        yield Cause(Reason.RECOVERING, f"the samples cover only the end of the last {window_s:g} s")
+def _is_window_filled(frontend: Source, workers: Mapping[Role, Source]) -> bool:
+    counters = [frontend] if frontend.coverage.fresh else [one for one in workers.values() if one.coverage.fresh]
+    return all(source.total(Measure.WINDOW_FILLED) is not None for source in counters)
+
+
+def _unseen_traffic(workers: Mapping[Role, Source], traffic: Traffic, moment: Moment) -> float | None:
+    """The rate at which the workers finish requests, if it is far above what the frontend counts."""
     seen = [rate for rate in (traffic.arrivals_per_s, traffic.completions_per_s) if isinstance(rate, float)]
     finished = [rate for source in workers.values() if isinstance(rate := source.total(Measure.COMPLETIONS), float)]
-    if frontend.coverage.fresh and seen and finished:
-        unseen = min(finished) - _UNSEEN_TRAFFIC_RATIO * max(seen)
-        # The two are scraped at different moments, so they disagree for a window after each sharp drop.
-        if unseen > _HEALTH_CHECKS_PER_S and moment.patience.held_s("unseen traffic", moment.time_s) > window_s:
-            detail = f"the workers finish {min(finished):.3g} requests a second, but the frontend sees {max(seen):.3g}"
-            yield Cause(Reason.CONTRADICTORY_DATA, detail)
+    if not (traffic.counted_at_frontend and seen and finished):
+        return None
+    unseen = min(finished) - _UNSEEN_TRAFFIC_RATIO * max(seen) > _HEALTH_CHECKS_PER_S
+    # The two are scraped at different moments, so they disagree for a window after each sharp drop.
+    lasting = unseen and moment.patience.held_s("unseen traffic", moment.time_s) > moment.timing.window_s
+    return min(finished) if lasting else None
 
 
-def _query_doubts(evidence: Evidence, answers: Answers) -> list[Cause]:
+def _query_doubts(gathered: PolicySamples, answers: Answers) -> list[Cause]:
     replies = [answer.reply for answer in answers.values()]
-    failures = [error.cause for samples in evidence.samples for error in samples.failures.values()]
+    failures = [error.cause for samples in gathered.samples for error in samples.failures.values()]
     failures += [reply for reply in replies if isinstance(reply, Missing)]
-    gaps = [gap for samples in evidence.samples for gap in samples.gaps]
+    gaps = [gap for samples in gathered.samples for gap in samples.gaps]
     gaps += [gap for reply in replies if not isinstance(reply, Missing) for gap in reply.gaps]
-    return [*failures, *evidence.doubts, *partial(gaps)]
+    return [*failures, *gathered.doubts, *partial(gaps)]

@@ -93,7 +93,7 @@ def fetch(
     for (engine, *_), members in kinds.items():
         shape = _shape(engine, [samples for samples, _ in members], longest_scope_chars)
         shape = shape if existing is None else replace(shape, existing=frozenset(existing))
-        for measure in (*engine.metrics, Measure.WINDOW_START):
+        for measure in (*engine.metrics, Measure.WINDOW_FILLED):
             takers = [samples for samples, measures in members if measure in measures]
             if takers and (promql := _promql.measure_query(shape, measure)):
                 jobs.append((shape, measure, promql, takers))

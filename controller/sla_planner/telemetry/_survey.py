@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 from sla_planner.planning import Cause, Reason
 from sla_planner.policy import Role
@@ -91,8 +92,7 @@ def measure_scrape_intervals(asker: Asker, series: Iterable[Series]) -> dict[Pla
         for value in values.values()
         if 0 < value < 3600
     )
-    # A missed scrape only ever lengthens the spacing, so the shortest is the interval.
-    return {family: float(max(1, round(min(values)))) for family, values in spacings.items()}
+    return {family: float(max(1, round(median_low(values)))) for family, values in spacings.items()}
 
 
 def scrape_interval_s(attribution: Attribution, by_family: Mapping[Place, float]) -> float | None:

@@ -36,4 +36,5 @@ def live_timing(scrape_s: float | None, interval_s: float, ages_s: Iterable[floa
     oldest_fresh_s = 2 * timing.scrape_s + _LONGEST_LAG_S
     fresh = sorted(age_s for age_s in ages_s if age_s <= oldest_fresh_s)
     late_s = fresh[int(len(fresh) * _LAG_QUANTILE)] - 1.1 * timing.scrape_s if fresh else 0.0
-    return Timing(timing.scrape_s, timing.window_s, oldest_fresh_s, lag_s=float(max(0, math.ceil(late_s))))
+    lag_s = float(max(0, math.ceil(late_s)))
+    return Timing(timing.scrape_s, timing.window_s, min(oldest_fresh_s, lag_s + timing.window_s), lag_s)

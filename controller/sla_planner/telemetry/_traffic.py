@@ -14,7 +14,7 @@ from sla_planner.telemetry._values import bare_mean, positive
 from sla_planner.telemetry._workers import LIMITS, first_known, mean_of, ratio
 
 _LENGTHS_AND_LATENCIES = (Measure.INPUT_TOKENS, Measure.OUTPUT_TOKENS, Measure.TTFT, Measure.ITL)
-_COMMON = {Measure.ARRIVALS, Measure.BACKLOG_GROWTH, Measure.WINDOW_START}
+_COMMON = {Measure.ARRIVALS, Measure.BACKLOG_GROWTH, Measure.WINDOW_FILLED}
 _FRONTEND_MEASURES = (
     _COMMON
     | LIMITS
