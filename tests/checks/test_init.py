@@ -96,17 +96,26 @@ def test_roles_come_from_arguments_and_labels_and_pairs_from_the_model(draft):
     assert "Prometheus has no series" in text
 
 
-def test_a_dynamo_graph_is_scaled_by_its_services(draft, cluster, shared_data):
+def test_a_dynamo_graph_is_scaled_by_its_services(command, doctor, cluster, prometheus, namespace, shared_data):
     cluster.apply(shared_data / "crds/nvidia.com_dynamographdeployments.yaml")
-    services = {
-        "Frontend": {"componentType": "frontend"},
-        "VllmPrefillWorker": {"componentType": "worker", "subComponentType": "prefill"},
-        "VllmDecodeWorker": {"componentType": "worker", "subComponentType": "decode"},
-    }
-    graph = {"apiVersion": "nvidia.com/v1alpha1", "kind": "DynamoGraphDeployment", "spec": {"services": services}}
-    text = draft(graph | {"metadata": {"name": "llama"}}, graph | {"metadata": {"name": "qwen"}})
     roles = {"prefill": "VllmPrefillWorker", "decode": "VllmDecodeWorker"}
-    assert targets(text) == {"llama": roles, "qwen": roles}
+    services = {name: {"componentType": "worker", "subComponentType": role} for role, name in roles.items()}
+    spec = {"services": services | {"Frontend": {"componentType": "frontend"}}}
+    graph = {"apiVersion": "nvidia.com/v1alpha1", "kind": "DynamoGraphDeployment", "spec": spec}
+    cluster.apply(graph | {"metadata": {"name": "llama"}}, graph | {"metadata": {"name": "qwen"}}, namespace=namespace)
+    uid = cluster.get("dynamographdeployment", "llama", namespace)["metadata"]["uid"]
+    owner = {"apiVersion": graph["apiVersion"], "kind": graph["kind"], "name": "llama", "uid": uid, "controller": True}
+    with Kubelet(cluster, namespace, startup_s=0), Serving(cluster, prometheus, namespace, rate_per_s=4) as model:
+        model.wait_until_scraped()
+        for role, service in roles.items():  # as the operator marks what it creates
+            labels = ("nvidia.com/dynamo-graph-deployment-name=llama", f"nvidia.com/dynamo-component={service}")
+            cluster.kubectl("label", "pods", "--namespace", namespace, "--selector", f"app=llama-{role}", *labels)
+            path = f"/apis/apps/v1/namespaces/{namespace}/deployments/llama-{role}"
+            cluster.request("PATCH", path, json={"metadata": {"ownerReferences": [owner]}})
+        text = command("init", "--namespace", namespace).stdout
+        assert targets(text) == {"llama": roles, "qwen": roles}
+        policies = {policy["metadata"]["name"]: policy for policy in yaml.safe_load_all(text)}
+        assert doctor(policies["llama"]).failures == {}
 
 
 def test_names_from_the_cluster_stay_text(draft):
