@@ -10,7 +10,7 @@ def recorded(tmp_path_factory):
     path = tmp_path_factory.mktemp("records") / "decisions.jsonl"
     run, recorder = PlannerRun(), Recorder(path)
     run.decide(recorder, cycles=70)
-    run.decide(recorder, cycles=3, outage="connection refused")
+    run.decide(recorder, cycles=3, outage=True)
     run.decide(recorder, cycles=7)
     return tuple(path.read_text().splitlines(keepends=True))
 

@@ -1,6 +1,7 @@
 """`sla-planner explain`, from a record and from a running planner."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -36,22 +37,24 @@ def test_the_chain_runs_from_readings_to_each_guard():
 
 
 def test_missing_data_is_shown_as_missing_and_its_text_stays_text():
-    page = explain(PlannerRun().decide(outage="refused\n\x1b[2Jall is well"))
+    record = PlannerRun().decide(outage=True)
+    fallback = replace(record.decision.fallback, detail="refused\n\x1b[2Jall is well")
+    page = explain(replace(record, decision=replace(record.decision, fallback=fallback)))
     assert "Arrivals         missing (PrometheusUnreachable)" in page
     assert r"Fallback         PrometheusUnreachable: refused\n\x1b[2Jall is well" in page
 
 
-@pytest.mark.parametrize("time", ["2026-03-01 12:17:50", "2026-03-01 12:17:45 UTC", "2026-03-01T13:17:50+01:00"])
+@pytest.mark.parametrize("time", ["2026-01-05 00:17:50", "2026-01-05 00:17:45 UTC", "2026-01-05T01:17:50+01:00"])
 def test_a_record_gives_the_decision_in_force_at_a_time(path, recorded, time):
     path.write_text("".join(recorded))
     page = invoke("explain", "--record", path, "--at", time).output
-    assert page.startswith("serving/llama at 2026-03-01 12:17:45 UTC")
+    assert page.startswith("serving/llama at 2026-01-05 00:17:45 UTC")
     assert "connection refused" in page
 
 
 def test_a_time_before_the_record_points_to_the_older_file(path, recorded):
     path.write_text("".join(recorded))
-    assert f"{path}.1" in invoke("explain", "--record", path, "--at", "2026-03-01").stderr
+    assert f"{path}.1" in invoke("explain", "--record", path, "--at", "2026-01-05").stderr
 
 
 def test_among_many_policies_one_must_be_named(path):

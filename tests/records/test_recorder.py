@@ -10,6 +10,7 @@ from sla_planner.errors import InputError
 from sla_planner.planning import step
 from sla_planner.policy import parse_policy
 from sla_planner.records import Record, Recorder, encode_record, replay
+from tests.planning.world import with_traffic
 from tests.records.planner_run import PlannerRun
 
 
@@ -94,9 +95,7 @@ def test_a_place_that_cannot_hold_a_record_is_refused(tmp_path):
 
 def test_a_reading_that_is_not_finite_is_strict_json_and_replays(path):
     run = PlannerRun()
-    snapshot = run.snapshot()
-    traffic = replace(snapshot.readings.traffic, arrivals_per_s=math.nan, completions_per_s=math.inf)
-    snapshot = replace(snapshot, readings=replace(snapshot.readings, traffic=traffic))
+    snapshot = with_traffic(run.snapshot(run.rate), arrivals_per_s=math.nan, completions_per_s=math.inf)
     decision, after = step(run.policy, snapshot, run.state)
     Recorder(path).write(Record(run.policy, snapshot, decision), run.state, after)
     json.loads(path.read_text(), parse_constant=pytest.fail)

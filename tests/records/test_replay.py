@@ -44,7 +44,7 @@ def test_a_decision_that_differs_is_shown_with_its_line(replay, recorded, path):
     result = replay(edited(recorded, 3, overstate))
     place, was, now, total, *_ = result.output.splitlines()
     assert result.exit_code == 1
-    assert place == f"{path}:4: serving/llama at 2026-03-01 12:01:00 UTC"
+    assert place == f"{path}:4: serving/llama at 2026-01-05 00:01:00 UTC"
     assert "99" in was
     assert "99" not in now
     assert total == "serving/llama: 1 of 80 decisions differ"
