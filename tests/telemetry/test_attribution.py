@@ -26,7 +26,6 @@ from tests.telemetry.scenes import (
 )
 
 ONE = subject(aggregated=["a-1"])
-APART = subject(prefill=["p-1"], decode=["d-1"])
 
 
 def by_selector(label, prefill, decode, **more):

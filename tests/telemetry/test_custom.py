@@ -4,6 +4,7 @@ import pytest
 
 from sla_planner.planning import NO_REQUESTS, Reason
 from sla_planner.policy import Role
+from tests.stack import wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import (
     TTFT_EDGES,
@@ -95,3 +96,17 @@ def test_a_query_that_hangs_holds_up_no_other_policy(store, scene):
             assert stuck.doubts[0].detail.startswith("spec.queries.arrivals: ")
         proxy.fault = None
         assert stage.read(subjects[0]).traffic.arrivals_per_s == 666
+
+
+@given(pod("a-1", vllm()))
+@pytest.mark.parametrize("store", ["prometheus2"], indirect=True)
+def test_a_policy_that_was_slow_once_is_not_starved_by_those_that_hang(store, scene):
+    subjects = [subject(f"m{n}", spec={"queries": {"arrivals": f"vector({n})"}}, aggregated=["a-1"]) for n in range(3)]
+    with FaultProxy(store.url) as proxy:
+        hanging = {"vector(0)", "vector(1)", "vector(2)"}
+        proxy.only = lambda request: request.params.get("query") in hanging
+        proxy.fault = Fault.HANG
+        stage = Stage(proxy.url, scene, interval_s=2)
+        assert stage.observe(*subjects)[2].readings.doubts
+        hanging.remove("vector(2)")
+        wait_for(lambda: stage.observe(*subjects)[2].readings.traffic.arrivals_per_s == 2, "its query to be answered")

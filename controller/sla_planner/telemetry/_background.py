@@ -36,16 +36,6 @@ def start(tasks: Iterable[Callable[[], _T]], threads: int) -> list[Future[_T]]:
     return futures
 
 
-def finish(future: Future[_T], client: Client, deadline: Deadline) -> _T | PrometheusError:
-    try:
-        return future.result(deadline.left_s)
-    except PrometheusError as error:
-        return error
-    except TimeoutError:
-        future.cancel()
-        return deadline.passed(client.connection)
-
-
 class Asker:
     """Asks queries for one time, or one range of times, by one deadline."""
 
@@ -59,7 +49,7 @@ class Asker:
         return self.client.query(promql, self.when, self.deadline)
 
     def each(self, tasks: Iterable[Callable[[], _T]]) -> list[_T | PrometheusError]:
-        return [finish(future, self.client, self.deadline) for future in start(tasks, _PARALLEL_QUERIES)]
+        return [self._finish(future) for future in start(tasks, _PARALLEL_QUERIES)]
 
     def all(self, queries: Iterable[str]) -> list[Reply]:
         """Raises the first failure."""
@@ -69,3 +59,12 @@ class Asker:
                 raise reply
             replies.append(reply)
         return replies
+
+    def _finish(self, future: Future[_T]) -> _T | PrometheusError:
+        try:
+            return future.result(self.deadline.left_s)
+        except PrometheusError as error:
+            return error
+        except TimeoutError:
+            future.cancel()
+            return self.deadline.passed(self.client.connection)

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from sla_planner.planning import Missing, Reason
-from sla_planner.policy import Role
-from sla_planner.telemetry._engines import ENGINES, Engine
+from sla_planner.policy import Policy, Role
+from sla_planner.telemetry._engines import DYNAMO_WORKER, ENGINES, Engine
 from sla_planner.telemetry._mismatch import explain_mismatch
 from sla_planner.telemetry._series import EngineSeries, Index, Place, Series, agrees, grouped
 from sla_planner.telemetry._subject import Pods, Subject, pod_pattern
@@ -61,20 +61,29 @@ class Census:
         self, series: Sequence[EngineSeries], selector: Mapping[str, str], scrapes: Iterable[Series] = ()
     ) -> Claim:
         mine = set(series)
-        kinds = {(one.engine, one.family, one.tenant) for one in series}
-        whole_families = all(
-            other in mine
-            for engine, family, tenant in kinds
-            for other in (self.frontends if engine.frontend else self.workers).by_family[family]
-            if other.engine is engine and other.tenant == tenant and agrees(other.labels, selector)
+        of_targets = _at(self.scrapes.by_target, {one.target for one in series})
+        neighbours = _at(self.frontends.by_family, {one.family for one in series})
+        return Claim(
+            series=series,
+            scrapes=[*{*scrapes, *of_targets}],
+            selector=selector,
+            whole_families=_run_alike(series) and mine.issuperset(self._summed_with(series, selector)),
+            only_model=mine.issuperset(neighbours),
         )
-        # Each pod is counted under one engine, which a sum over pods with different engines would not allow.
-        targets = grouped(((one.family, one.target), one.engine) for one in series)
-        mixes = {(family, frozenset(engines)) for (family, _), engines in targets.items()}
-        whole_families = whole_families and len(mixes) == len({family for family, _ in targets})
-        only_model = all(mine.issuperset(self.frontends.by_family.get(family, ())) for family, _ in targets)
-        of_targets = [up for _, target in targets for up in self.scrapes.by_target.get(target, ())]
-        return Claim(series, [*{*scrapes, *of_targets}], selector, whole_families, only_model)
+
+    def _summed_with(self, series: Sequence[EngineSeries], selector: Mapping[str, str]) -> Iterator[EngineSeries]:
+        """All that a sum by family would take in."""
+        for engine, family, tenant in {(one.engine, one.family, one.tenant) for one in series}:
+            for other in (self.frontends if engine.frontend else self.workers).by_family[family]:
+                if other.engine is engine and other.tenant == tenant and agrees(other.labels, selector):
+                    yield other
+
+
+def _run_alike(series: Sequence[EngineSeries]) -> bool:
+    """Whether each family's pods expose the same engines. If not, only pod by pod can each be counted once."""
+    engines = grouped(((one.family, one.target), one.engine) for one in series)
+    mixes = {(family, frozenset(exposed)) for (family, _), exposed in engines.items()}
+    return len(mixes) == len({one.family for one in series})
 
 
 def claim_workers(subjects: Sequence[Subject], census: Census) -> list[dict[Role, Claim]]:
@@ -100,35 +109,39 @@ def selected(index: Index[_S], selector: Mapping[str, str], namespace: str) -> l
 
 
 def _claim(subject: Subject, role: Role, census: Census, strays: Mapping[str, list[str]]) -> Claim:
+    """`strays` are the pods, by namespace, that Kubernetes gives to no subject."""
     policy, pods = subject.policy, subject.pods.get(role, Pods(frozenset()))
     component, namespace = policy.spec.components[role], policy.metadata.namespace
     is_past_pod = _compile(pods.pattern or pod_pattern(component.scale_target_ref)).fullmatch
     names = pods.ready | pods.unready | set(filter(is_past_pod, strays.get(namespace, ())))
     places = [(namespace, name) for name in sorted(names)]
     own_pods = _at(census.workers.by_pod, places)
-    if selector := component.selector:
-        series = _with_siblings(selected(census.workers, selector, namespace), selector, census.workers)
-        scrapes = [
-            up for up in census.scrapes.matching(selector) if "namespace" in selector or up.namespace in (namespace, "")
-        ]
-    else:
-        series, scrapes = own_pods, _at(census.scrapes.by_pod, places)
-    if policy.spec.engine not in (None, "dynamo"):
-        if others := [] if any(one.engine.name == policy.spec.engine for one in series) else series:
-            detail = (
-                f"{role}: the policy says {policy.spec.engine}, but found {listed(one.engine.name for one in others)}"
-            )
-            return Claim(problem=Missing(Reason.NO_SERIES, detail))
-        series = [one for one in series if one.engine.name == policy.spec.engine]
-    claim = census.claim(_without_repeated_ranks(series), selector or {}, scrapes)
-    if not selector:
-        return claim
-    if series:
-        return replace(claim, problem=_too_wide(claim, role))
-    if scrapes and not own_pods:  # it names targets that have served no request yet
-        return claim
+    if not (selector := component.selector):
+        return _of_engine(
+            census.claim(_without_repeated_ranks(own_pods), {}, _at(census.scrapes.by_pod, places)),
+            policy,
+            role,
+            census,
+        )
+    series = _with_siblings(selected(census.workers, selector, namespace), selector, census.workers)
+    at_home = (selector.get("namespace", namespace), "")
+    scrapes = [up for up in census.scrapes.matching(selector) if up.namespace in at_home]
+    if series or (scrapes and not own_pods):  # targets with no series may have served no request yet
+        claim = _of_engine(census.claim(_without_repeated_ranks(series), selector, scrapes), policy, role, census)
+        return replace(claim, problem=claim.problem or _too_wide(claim, role))
     nearby = census.workers.matching({"namespace": namespace}) if "namespace" not in selector else []
     return Claim(problem=explain_mismatch(selector, nearby or census.workers.all, role, own_pods))
+
+
+def _of_engine(claim: Claim, policy: Policy, role: Role, census: Census) -> Claim:
+    """Keep to the engine that the policy names. Dynamo's workers have another engine inside, so it excludes none."""
+    named = policy.spec.engine
+    if named in (None, DYNAMO_WORKER.name) or not claim.series:
+        return claim
+    if series := [one for one in claim.series if one.engine.name == named]:
+        return census.claim(series, claim.selector, claim.scrapes)
+    found = listed(engine.name for engine in claim.by_engine)
+    return Claim(problem=Missing(Reason.NO_SERIES, f"{role}: the policy says {named}, but found {found}"))
 
 
 def _at(index: Mapping[Place, list[_S]], places: Iterable[Place]) -> list[_S]:

@@ -1,7 +1,7 @@
 """The past, read by the same queries and the same attribution as the present, a stretch at a time."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sla_planner.planning import Missing, Reason, Snapshot, Workload
@@ -128,7 +128,7 @@ def _glances(times: range) -> range:
     return times[(len(times) - 1) % stride :: stride]
 
 
-def _metric_names(client: Client, times: range) -> Collection[str] | None:
+def _metric_names(client: Client, times: range) -> frozenset[str] | None:
     """Only to shorten the queries, so a proxy that allows nothing but queries does no harm."""
     try:
         return (

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 
@@ -10,14 +10,15 @@ from sla_planner.planning import Readings
 from sla_planner.telemetry import _background, _custom, _survey
 from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._claims import Census
-from sla_planner.telemetry._client import Deadline, PrometheusError
+from sla_planner.telemetry._client import Deadline
 from sla_planner.telemetry._custom import Answers
 from sla_planner.telemetry._engines import ENGINES
-from sla_planner.telemetry._memory import Memory
+from sla_planner.telemetry._memory import Memory, PolicyMemory
 from sla_planner.telemetry._readings import PolicySamples, gather, readings_at
-from sla_planner.telemetry._series import grouped
+from sla_planner.telemetry._series import Place, grouped
 from sla_planner.telemetry._subject import Subject
-from sla_planner.telemetry._timing import live_timing
+from sla_planner.telemetry._survey import Attribution
+from sla_planner.telemetry._timing import Timing, live_timing
 from sla_planner.telemetry._workers import in_flight_by_pod
 
 LONGEST_SCOPE_CHARS = 250  # a few policies' pods; a query repeats its scope a dozen times and should fit in a URL
@@ -48,17 +49,20 @@ def collect(asker: Asker, subjects: Sequence[Subject], interval_s: float, memory
         if models := attribution.models:
             memory.policies[attribution.subject.policy.key].models = models
     memory.note_intervals(_survey.measure_scrape_intervals(asker, memory.due_for_measuring(claimed, time_s)), time_s)
-    intervals_s = [_survey.scrape_interval_s(one, memory.scrape_intervals_s) for one in attributions]
-    ages_s = grouped(
-        (scrape_s, age_s)
-        for attribution, scrape_s in zip(attributions, intervals_s, strict=True)
-        for one in attribution.series
-        for age_s in one.values.values()
-    )
-    timings = {scrape_s: live_timing(scrape_s, interval_s, ages_s.get(scrape_s, ())) for scrape_s in set(intervals_s)}
-    gathered = [PolicySamples.of(one, timings[s], doubts) for one, s in zip(attributions, intervals_s, strict=True)]
+    timings = _timings(attributions, memory.scrape_intervals_s, interval_s)
+    gathered = [PolicySamples.of(one, timing, doubts) for one, timing in zip(attributions, timings, strict=True)]
     gather(asker, gathered, LONGEST_SCOPE_CHARS)
     return gathered
+
+
+def _timings(attributions: Sequence[Attribution], by_family: Mapping[Place, float], interval_s: float) -> list[Timing]:
+    """Policies that are scraped equally often share a timing, and so share their queries."""
+    scrapes_s = [_survey.scrape_interval_s(one, by_family) for one in attributions]
+    timings = {}
+    for scrape_s, alike in grouped(zip(scrapes_s, attributions, strict=True)).items():
+        ages_s = (age_s for attribution in alike for one in attribution.series for age_s in one.values.values())
+        timings[scrape_s] = live_timing(scrape_s, interval_s, ages_s)
+    return [timings[scrape_s] for scrape_s in scrapes_s]
 
 
 def with_answers(
@@ -66,27 +70,23 @@ def with_answers(
 ) -> Iterator[tuple[PolicySamples, Answers]]:
     """Each policy as soon as its own queries are answered; those that have none come first."""
     own = Deadline.after(min(asker.deadline.left_s, max(_OWN_SHARE * interval_s, _LEAST_OWN_S)))
-    lanes = {
-        False: (own, _OWN_QUERY_THREADS),
-        True: (Deadline.after(min(own.left_s, _SLOW_SHARE * interval_s)), _SLOW_QUERY_THREADS),
-    }
-    asking = [one for one in gathered if _custom.has_queries(one.subject.policy)]
+    slow = Deadline.after(min(own.left_s, _SLOW_SHARE * interval_s))
+    asking = [
+        (one, memory.policies[one.subject.policy.key]) for one in gathered if _custom.has_queries(one.subject.policy)
+    ]
+    asking.sort(key=lambda pair: pair[1].overruns)  # so that one that overran once never waits behind those that hang
     pending: dict[Future[Answers], PolicySamples] = {}
-    for slow, members in grouped((memory.policies[one.subject.policy.key].slow, one) for one in asking).items():
-        deadline, threads = lanes[slow]
-        lane = Asker(asker.client, asker.when, deadline)
-        tasks = [functools.partial(_ask_own, one, lane, memory) for one in members]
-        pending |= zip(_background.start(tasks, threads), members, strict=True)
+    for overran, members in grouped((pair[1].overruns > 0, pair) for pair in asking).items():
+        lane = Asker(asker.client, asker.when, slow if overran else own)
+        tasks = [functools.partial(_ask_own, one, lane, remembered) for one, remembered in members]
+        futures = _background.start(tasks, _SLOW_QUERY_THREADS if overran else _OWN_QUERY_THREADS)
+        pending |= zip(futures, (one for one, _ in members), strict=True)
     yield from ((one, {}) for one in gathered if not _custom.has_queries(one.subject.policy))
     with contextlib.suppress(TimeoutError):
         for future in as_completed(list(pending), own.left_s):
             yield pending.pop(future), future.result()
-    for future, one in pending.items():
-        answers = _background.finish(future, asker.client, own)
-        yield (
-            one,
-            _custom.unanswered(one.subject.policy, answers.cause) if isinstance(answers, PrometheusError) else answers,
-        )
+    for one in pending.values():
+        yield one, _custom.unanswered(one.subject.policy, own.passed(asker.client.connection).cause)
 
 
 def observe(gathered: PolicySamples, answers: Answers, time_s: float, memory: Memory) -> Observation:
@@ -97,12 +97,10 @@ def observe(gathered: PolicySamples, answers: Answers, time_s: float, memory: Me
     return Observation(gathered.subject, readings, in_flight)
 
 
-def _ask_own(gathered: PolicySamples, asker: Asker, memory: Memory) -> Answers:
-    policy = gathered.subject.policy
-    remembered, had_time = memory.policies[policy.key], asker.deadline.left_s > 0
-    if had_time:  # one that never got its turn is not to blame
-        remembered.slow = True
-    answers = _custom.ask_own_queries(policy, asker, gathered.timing.window_s)
+def _ask_own(gathered: PolicySamples, asker: Asker, remembered: PolicyMemory) -> Answers:
+    if asker.deadline.left_s:  # one that never got its turn is not to blame
+        remembered.overruns += 1
+    answers = _custom.ask_own_queries(gathered.subject.policy, asker, gathered.timing.window_s)
     if asker.deadline.left_s:
-        remembered.slow = False
+        remembered.overruns = 0
     return answers

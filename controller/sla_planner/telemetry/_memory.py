@@ -16,7 +16,7 @@ class PolicyMemory:
     read_at_s: float
     models: frozenset[str] = frozenset()
     patience: Patience = field(default_factory=Patience)
-    slow: bool = False  # whether its own queries last ran out of time
+    overruns: int = 0  # cycles in a row in which its own queries ran out of time
 
 
 class Memory:

@@ -1,6 +1,6 @@
 """One policy's samples, and the `Readings` that they make at any of their times."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sla_planner.planning import Cause, EngineReadings, Missing, Readings, Reason, Traffic
@@ -43,15 +43,11 @@ class PolicySamples:
 
 
 def gather(
-    asker: Asker, gathered: Sequence[PolicySamples], longest_scope_chars: int, existing: Collection[str] | None = None
+    asker: Asker, gathered: Sequence[PolicySamples], longest_scope_chars: int, existing: frozenset[str] | None = None
 ) -> None:
     """Frontends first: where one tells everything, the workers' histograms, most of the data, are not needed."""
-    fetch(
-        asker,
-        ((one.frontend, frontend_measures(one.frontend.claim)) for one in gathered),
-        longest_scope_chars,
-        existing,
-    )
+    frontends = ((one.frontend, frontend_measures(one.frontend.claim)) for one in gathered)
+    fetch(asker, frontends, longest_scope_chars, existing)
     times = asker.when if isinstance(asker.when, range) else [asker.when]
     wanted = []
     for one in gathered:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -75,29 +75,13 @@ def fetch(
     asker: Asker,
     wanted: Iterable[tuple[Samples, Collection[Measure]]],
     longest_scope_chars: int,
-    existing: Collection[str] | None = None,
+    existing: frozenset[str] | None = None,
 ) -> None:
     """Fill in each `Samples`. The number of queries grows with the kinds of claim, not with their number.
 
     With the `existing` metric names, queries leave out the others, which a long range would pay for at every step.
     """
-    kinds = grouped(
-        (
-            (engine, samples.timing, tuple(sorted(samples.claim.selector)), samples.claim.whole_families),
-            (samples, measures),
-        )
-        for samples, measures in wanted
-        for engine in samples.claim.by_engine
-    )
-    jobs = []
-    for (engine, *_), members in kinds.items():
-        shape = _shape(engine, [samples for samples, _ in members], longest_scope_chars)
-        shape = shape if existing is None else replace(shape, existing=frozenset(existing))
-        for measure in (*engine.metrics, Measure.WINDOW_FILLED):
-            takers = [samples for samples, measures in members if measure in measures]
-            if takers and (promql := _promql.measure_query(shape, measure)):
-                jobs.append((shape, measure, promql, takers))
-    jobs.sort(key=lambda job: ENGINES.index(job[0].engine))
+    jobs = sorted(_jobs(wanted, longest_scope_chars, existing), key=lambda job: ENGINES.index(job[0].engine))
     results = asker.each(functools.partial(_read_table, asker, shape.engine, promql) for shape, _, promql, _ in jobs)
     for (shape, measure, promql, takers), result in zip(jobs, results, strict=True):
         for samples in takers:
@@ -107,6 +91,27 @@ def fetch(
             else:
                 samples.gaps += result[1]
                 _deal(result[0], shape, measure, samples)
+
+
+def _jobs(
+    wanted: Iterable[tuple[Samples, Collection[Measure]]], longest_scope_chars: int, existing: frozenset[str] | None
+) -> Iterator[tuple[Shape, Measure, str, Sequence[Samples]]]:
+    """Each query, with the claims that share it."""
+    kinds = grouped(
+        ((engine, one.timing, frozenset(one.claim.selector), one.claim.whole_families), (one, measures))
+        for one, measures in wanted
+        for engine in one.claim.by_engine
+    )
+    for (engine, *_), members in kinds.items():
+        by_takers = grouped(
+            (tuple(one for one, measures in members if measure in measures), measure)
+            for measure in (*engine.metrics, Measure.WINDOW_FILLED)
+        )
+        by_takers.pop((), None)
+        for takers, shared in by_takers.items():
+            shape = replace(_shape(engine, takers, longest_scope_chars), existing=existing)
+            queries = ((measure, _promql.measure_query(shape, measure)) for measure in shared)
+            yield from ((shape, measure, promql, takers) for measure, promql in queries if promql)
 
 
 def repeating_labels(claim: Claim, engine: Engine) -> set[str]:
