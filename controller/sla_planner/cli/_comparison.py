@@ -73,7 +73,7 @@ def show(
     if as_json:
         click.echo(simulation.to_json(comparison))
     else:
-        simulation.print_comparison(comparison, Console(markup=False, highlight=False, emoji=False))
+        simulation.print_comparison(comparison, Console())
     if report:
         simulation.write_report(comparison, report)
         click.echo(f"Wrote {report}", err=True)

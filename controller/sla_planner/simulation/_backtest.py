@@ -8,7 +8,8 @@ import numpy as np
 from sla_planner import planning
 from sla_planner.errors import PlannerError
 from sla_planner.policy import PAUSE_ANNOTATION, Policy, Role
-from sla_planner.simulation._comparison import Comparison, alternative, fleet_assumptions, format_share, format_span
+from sla_planner.simulation._comparison import Comparison, alternative, fleet_assumptions
+from sla_planner.simulation._display import format_share, format_span
 from sla_planner.simulation._history import History
 from sla_planner.simulation._likeness import Likeness, beyond_history, imitate
 from sla_planner.simulation._planner import run_planner
@@ -51,7 +52,7 @@ def backtest(connection: Connection, asked: Backtest, progress: Progress = no_pr
         interval_s=history.interval_s,
         requests=service.requests,
         timeline=timeline,
-        alternatives=alternative("planner", "untuned, from a cold start", outcome)
+        alternatives=alternative("planner", "default settings", outcome)
         | alternative("actual", _describe_fleet(history), actual)
         | alternative("fixed", fixed.description, fixed.outcome)
         | alternative("hpa", hpa.description, hpa.outcome),
@@ -129,9 +130,9 @@ def _assumptions(likeness: Likeness) -> list[str]:
     service = likeness.service
     return [
         "The simulated hardware is fitted to the whole history, which the planner is never shown. Each interval's "
-        "demand is served as a steady load with what is beyond capacity queueing, and not request by request.",
-        f"Arrivals are taken to be {service.burstiness:g} times as bursty as random ones, and TTFT to include "
-        f"{service.overhead_s * 1000:,.0f} ms outside the engines: those fit the recorded latencies best.",
+        "demand is served as a steady load, and what is beyond capacity queues.",
+        f"The recorded latencies are fitted best by a burstiness of {service.burstiness:g}, where 1 is random "
+        f"arrivals, and by {service.overhead_s * 1000:,.0f} ms of TTFT outside the engines.",
         "What ran is not simulated. Its attainment is estimated from the recorded histograms, and its GPU-hours count "
         "the replicas that were serving, but not those that were starting.",
     ]

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from sla_planner.planning import Latency
 from sla_planner.simulation._comparison import Comparison
+from sla_planner.simulation._display import downsample
 from sla_planner.simulation._hardware import Floats
-from sla_planner.simulation._json import downsample
 
 COLOURS = {"planner": "#1f63d6", "actual": "#1c2430", "fixed": "#8a94a3", "hpa": "#d9822b"}
 _LOAD, _LIMIT, _FALLBACK, _GAP = "#2a9d8f", "#c8372d", "#f6d86b", "#d9dde3"
@@ -115,7 +115,7 @@ def _model(comparison: Comparison) -> Figure:
         axes.set(title=f"Mean {latency.upper()}", xlabel="Requests a second to each replica")
         axes.set(xlim=(0, None), ylim=(0, top_s))
         axes.yaxis.set_major_formatter(ticker.EngFormatter("s"))
-    return _with_legend(figure, panels[0])
+    return _with_legend(figure, panels[0], markerscale=2.5)
 
 
 def _over_time(comparison: Comparison, count: int) -> tuple[Figure, list[Axes]]:
@@ -157,6 +157,6 @@ def _series(comparison: Comparison, values: Floats) -> tuple[Floats, Floats]:
     return _x(comparison, downsample(offsets_s, _POINTS)), downsample(values, _POINTS)
 
 
-def _with_legend(figure: Figure, axes: Axes) -> Figure:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=6)
+def _with_legend(figure: Figure, axes: Axes, markerscale: float = 1) -> Figure:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=6, markerscale=markerscale)
     return figure

@@ -1,7 +1,7 @@
 """The result of a demo, a simulation or a backtest, and what it means in a sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 
 from sla_planner.planning import Latency, Reason
 from sla_planner.policy import Objective, format_duration
+from sla_planner.simulation._display import format_amount, format_share, format_span
 from sla_planner.simulation._hardware import Floats
 from sla_planner.simulation._planner import Fit, Timeline
 from sla_planner.simulation._run import Outcome, Setup
@@ -55,7 +56,7 @@ class Comparison:
     alternatives: dict[str, Alternative]  # keyed as in `NAMES`
     fits: dict[Latency, Fit]
     assumptions: Sequence[str]
-    cautions: Sequence[str] = field(default=())
+    cautions: Sequence[str] = ()
     reproduction: Reproduction | None = None
     gpu_price: float | None = None
 
@@ -175,31 +176,17 @@ def alternative(key: str, description: str, outcome: Outcome) -> dict[str, Alter
     return {key: Alternative(NAMES[key], description, outcome)}
 
 
-def format_share(share: float) -> str:
-    """Rounded down, so that a miss never reads as the objective itself."""
-    return f"{np.floor(share * 1000 + 1e-6) / 10:.1f}%"
-
-
-def format_amount(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.1f}" if amount >= 1 else f"{amount:.2f}"
-
-
-def format_span(seconds: float) -> str:
-    unit, size_s = next(
-        (pair for pair in (("days", 86_400), ("h", 3600), ("min", 60)) if seconds >= 2 * pair[1]), ("s", 1)
-    )
-    return f"{seconds / size_s:.3g} {unit}"
-
-
 def fleet_assumptions(setup: Setup, interval_s: float, batch_limit: int) -> list[str]:
     """What holds for every comparison."""
-    replicas = "; ".join(
-        f"{role} holds {setup.gpus_per_replica[role]} GPU{'s' * (setup.gpus_per_replica[role] > 1)} and starts in "
+    replicas = {
+        role: f"holds {setup.gpus_per_replica[role]} GPU{'s' * (setup.gpus_per_replica[role] > 1)} and starts in "
         f"{setup.startup_intervals(role, interval_s) * interval_s:g} s"
         for role in setup.roles
-    )
+    }
+    alike = len(set(replicas.values())) == 1
+    each = {f"A {'' if alike else f'{role} '}replica {text}.": None for role, text in replicas.items()}
     return [
-        f"For each replica, {replicas}. Starting replicas are billed, and GPUs are always to be had.",
+        f"{' '.join(each)} Starting replicas are billed, and GPUs are always to be had.",
         f"Autoscalers decide every {interval_s:g} s, and start-up times are rounded up to a multiple of that.",
         f"Requests are routed round robin, to engines that batch up to {batch_limit} of them first come first served.",
         "The planner starts cold, with default settings, and sees only past metrics. Its rivals are tuned with "

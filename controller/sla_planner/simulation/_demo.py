@@ -49,7 +49,7 @@ def demo(progress: Progress = no_progress) -> Comparison:
         interval_s=_INTERVAL_S,
         requests=service.requests,
         timeline=timeline,
-        alternatives=alternative("planner", "untuned, from a cold start", outcome)
+        alternatives=alternative("planner", "default settings", outcome)
         | alternative("fixed", fixed.description, fixed.outcome),
         fits=timeline.fits,
         assumptions=[

@@ -4,10 +4,10 @@ Within capacity, an interval's latencies are those of one replica under that ste
 queues, first come first served, and its wait is added to TTFT.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
-from math import log2
+from math import isnan, log2
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -15,13 +15,14 @@ from sklearn.cluster import KMeans
 from sla_planner.policy import Role
 from sla_planner.simulation._hardware import Floats, Hardware
 from sla_planner.simulation._service import Finished, Gauges, Period
-from sla_planner.simulation._steady import DRAWN, SAMPLE, Mix, SteadyReplica, kept
+from sla_planner.simulation._steady import DRAWN, KEPT, SAMPLE, Latencies, Mix, SteadyReplica
 from sla_planner.simulation._traffic import Trace
 
 _MAX_MIXES = 3  # each one is measured at many loads, which is most of the cost
 _MIX_RESOLUTION = 0.25  # lengths closer than this, on a log scale, differ only in the load that they make
 _MOST_REGULAR = 16  # past this gamma shape, arrivals are as good as evenly spaced
 _PHASES = (np.arange(SAMPLE) + 0.5) / SAMPLE
+_NONE_FINISHED = Finished.of([])
 
 
 @dataclass(frozen=True)
@@ -45,24 +46,28 @@ class Demand:
         return cls(interval_s, arrivals, prompts, answers, np.zeros(len(arrivals)), *(s / s.mean() for s in shapes))
 
     def mix(self, index: int) -> Mix:
-        return Mix(max(self.input_tokens[index], 1), max(self.output_tokens[index], 1), self.cached_share[index])
+        prompt, answer = self.input_tokens.item(index), self.output_tokens.item(index)
+        return Mix(max(prompt, 1), max(answer, 1), self.cached_share.item(index))
 
 
 class FlowService:
-    def __init__(self, demand: Demand, hardware: Hardware, roles: Iterable[Role]) -> None:
+    def __init__(self, demand: Demand, hardware: Hardware, roles: Collection[Role]) -> None:
         self.hardware, self.interval_s = hardware, demand.interval_s
         self.burstiness = 1.0  # the squared coefficient of variation of the gaps between arrivals: 1 is Poisson
         self.overhead_s = 0.0  # the part of TTFT that keeps no replica busy
         self.intervals, self.requests = len(demand.arrivals), float(np.nansum(demand.arrivals))
         self._demand = demand
-        self._input_shape, self._output_shape = kept(demand.input_shape), kept(demand.output_shape)
+        self._input_shape, self._output_shape = (
+            shape[KEPT].astype(np.float32) for shape in (demand.input_shape, demand.output_shape)
+        )
         self._arrived = np.r_[0, np.nancumsum(demand.arrivals)]
         self._clock_s = np.r_[0, np.cumsum(~np.isnan(demand.arrivals))] * demand.interval_s  # stops in a gap
         typical, self._kinds = _typical_mixes(demand)
         self._mixes = [demand.mix(i) if demand.arrivals[i] > 0 else typical[k] for i, k in enumerate(self._kinds)]
         self._replicas = {
             role: [SteadyReplica(hardware, role, mix, demand.input_shape, demand.output_shape) for mix in typical]
-            for role in roles
+            for role in Role
+            if role in roles
         }
         self._heaviness = {  # each interval's work for a request, over that of the typical mix which stands for it
             role: [
@@ -85,7 +90,7 @@ class FlowService:
     def serve(self, ready: Mapping[Role, int]) -> Iterator[Period | None]:
         backlog = 0.0
         for index, arrivals in enumerate(self._demand.arrivals.tolist()):
-            if np.isnan(arrivals):
+            if isnan(arrivals):
                 yield None
                 continue
             capacities = {r: ready[r] * self.capacity_per_s(r, index) * self.interval_s for r in self._replicas}
@@ -107,27 +112,25 @@ class FlowService:
             ttft_s = ttft_s + self._queueing_s(index, backlog, served, capacities[bottleneck])
         gauges = {}
         for role, capacity in capacities.items():
-            wait_s, first_s, itl_s = self._latencies(role, index, served / capacity if served else 0.0, ready[role])
-            ttft_s = ttft_s + first_s
-            # Little's law: what is in a stage is the rate times the time spent there.
-            rate = served / self.interval_s / SAMPLE
-            waiting, decoding = rate * float(wait_s.sum()), rate * float(itl_s @ answers)
+            latencies = self._latencies(role, index, served / capacity if served else 0.0, ready[role])
+            # At the same load, longer prompts stretch a prefill replica's whole queue in proportion.
+            stretch = self._heaviness[role][index] if role == Role.PREFILL else 1.0
+            ttft_s = ttft_s + latencies.ttft_s * stretch
+            rate = served / self.interval_s  # by Little's law, a stage holds this times the time spent in it
+            decoding = rate * latencies.mean_step_s * mix.output_tokens
             kv_tokens = decoding * (mix.input_tokens + mix.output_tokens / 2) / max(ready[role], 1)
             gauges[role] = Gauges(
-                running=rate * float(first_s.sum()) - waiting + decoding,
-                waiting=waiting + left * (role == bottleneck),
+                running=rate * stretch * (latencies.mean_ttft_s - latencies.mean_wait_s) + decoding,
+                waiting=rate * stretch * latencies.mean_wait_s + left * (role == bottleneck),
                 kv_usage=min(kv_tokens / self.hardware.kv_capacity_tokens, 1.0),
             )
-        finished = Finished(prompts, answers, np.asarray(ttft_s), itl_s) if served else Finished.of([])
+        finished = Finished(prompts, answers, np.asarray(ttft_s), latencies.itl_s) if served else _NONE_FINISHED
         return Period(arrivals, served, finished, mix.input_tokens, mix.output_tokens, gauges, mix.cached_share)
 
-    def _latencies(self, role: Role, index: int, load: float, replicas: int) -> Floats:
+    def _latencies(self, role: Role, index: int, load: float, replicas: int) -> Latencies:
         # Round robin gives each replica every nth request, which makes its gaps n times as regular.
         regularity = min(2 ** round(log2(max(replicas, 1) / self.burstiness)), _MOST_REGULAR)
-        latencies = self._replicas[role][self._kinds[index]].latencies(load, regularity)
-        if role == Role.PREFILL:  # at the same load, longer prompts stretch the whole queue in proportion
-            latencies *= self._heaviness[role][index]
-        return latencies
+        return self._replicas[role][self._kinds[index]].latencies(load, regularity)
 
     def _queueing_s(self, index: int, backlog: float, served: float, capacity: float) -> Floats:
         places = served * _PHASES
@@ -147,4 +150,6 @@ def _typical_mixes(demand: Demand) -> tuple[list[Mix], list[int]]:
     labels = KMeans(clusters, n_init=1, random_state=0).fit_predict(points, sample_weight=weights)
     means = [np.average(lengths[labels == k], axis=0, weights=weights[labels == k]) for k in range(clusters)]
     latest_busy = (np.cumsum(busy) - 1).clip(min=0)
-    return [Mix(prompt, answer, 1 - unread / prompt) for prompt, answer, unread in means], labels[latest_busy].tolist()
+    return [Mix(prompt, answer, 1 - unread / prompt) for prompt, answer, unread in np.array(means).tolist()], labels[
+        latest_busy
+    ].tolist()

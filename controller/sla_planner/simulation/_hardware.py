@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sla_planner.planning import Profile
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 BATCH_LIMIT = 256  # the usual max_num_seqs
 PASS_TOKENS = 8192  # the usual max_num_batched_tokens; a longer prompt is read in chunks

@@ -32,7 +32,7 @@ class History:
             "ttft": self._traffic(lambda traffic: traffic.ttft_s),
             "itl": self._traffic(lambda traffic: traffic.itl_s),
         }
-        self.replicas = {role: self._replicas(role) for role in recorded[0].workloads}
+        self.replicas = {role: self._replicas(role) for role in Role if role in recorded[0].workloads}
         self.answered_per_s = np.nan_to_num(
             self._traffic(lambda traffic: sum(traffic.ttft_s.rates) if isinstance(traffic.ttft_s, Histogram) else 0)
         )

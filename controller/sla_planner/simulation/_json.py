@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from sla_planner.simulation._comparison import Alternative, Comparison
-from sla_planner.simulation._hardware import Floats
+from sla_planner.simulation._display import downsample, stretch_starts
 
 _TIMELINE_POINTS = 96  # enough to see the shape, and few enough to read
 
@@ -37,16 +37,6 @@ def to_json(comparison: Comparison) -> str:
     return json.dumps(result | {"timeline": _timeline(comparison)}, indent=2)
 
 
-def downsample(values: Floats, points: int) -> Floats:
-    """The mean of each of at most `points` stretches, of nearly equal length. NaN where a stretch has no value."""
-    parts = (part[~np.isnan(part)] for part in np.array_split(values, _edges(len(values), points)[1:]))
-    return np.array([part.mean() if len(part) else np.nan for part in parts])
-
-
-def _edges(length: int, points: int) -> list[int]:
-    return [index * length // min(points, length) for index in range(min(points, length))]
-
-
 def _alternative(comparison: Comparison, alternative: Alternative) -> dict[str, object]:
     outcome, cost = alternative.outcome, comparison.cost(alternative)
     return {
@@ -70,7 +60,7 @@ def _timeline(comparison: Comparison) -> dict[str, object]:
         **{f"{latency}_correction": values for latency, values in timeline.correction.items()},
     }
     return {
-        "start_s": [edge * comparison.interval_s for edge in _edges(len(timeline.fallback), _TIMELINE_POINTS)],
+        "start_s": [edge * comparison.interval_s for edge in stretch_starts(len(timeline.fallback), _TIMELINE_POINTS)],
         **{name: list(map(_number, downsample(values, _TIMELINE_POINTS))) for name, values in series.items()},
     }
 

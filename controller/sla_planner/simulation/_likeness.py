@@ -41,9 +41,10 @@ def imitate(history: History, model: PerformanceModel, objective: Objective, pro
     trials = []
     for done, burstiness in enumerate(_BURSTINESS):
         progress("Fitting the simulated fleet", done, len(_BURSTINESS))
-        trials.append(
-            _judged(_with_overhead(service.tuned(burstiness, 0.0), history, objective), history, objective, observed)
-        )
+        trial = _judged(service.tuned(burstiness, 0.0), history, objective, observed)
+        if overhead_s := _overhead_s(trial.fits["ttft"]):
+            trial = _judged(service.tuned(burstiness, overhead_s), history, objective, observed)
+        trials.append(trial)
     return min(trials, key=lambda likeness: _distance(likeness, history))
 
 
@@ -73,7 +74,7 @@ def _profile(model: PerformanceModel, demand: Demand, batch_limit: int) -> Profi
     ends = PrefillPoint(0, 1e-6), PrefillPoint(longest.input_tokens * PASS_TOKENS, longest.time_s * PASS_TOKENS)
     context = seen(demand.input_tokens + demand.output_tokens / 2)[-1]
     decode = [
-        DecodePoint(batch, tokens, max(model.step_time_s(batch, tokens), 1e-6))
+        DecodePoint(batch, tokens, max(model.step_time_s(batch - 1, tokens), 1e-6))  # its batch is a request's company
         for tokens in (1, context)
         for batch in np.geomspace(1, batch_limit, _BATCHES).tolist()
     ]
@@ -103,24 +104,16 @@ def _recorded_attainment(service: FlowService, history: History, objective: Obje
     return history.attainment(shares.clip(low, high))
 
 
-def _simulated(service: FlowService, history: History, objective: Objective) -> tuple[float, dict[Latency, Floats]]:
-    """The attainment of the replicas that really ran, and their mean latencies."""
-    met, means_s = 0.0, np.full((2, service.intervals), np.nan)
-    for index, period in _replay(service, history):
-        met += period.completions - period.misses(objective)
-        means_s[:, index] = period.finished.ttft_s.mean(), period.finished.itl_s.mean()
-    return met / service.requests, {"ttft": means_s[0], "itl": means_s[1]}
-
-
-def _with_overhead(service: FlowService, history: History, objective: Objective) -> FlowService:
+def _overhead_s(ttft: Fit) -> float:
     """What recorded TTFT typically has over the simulated, but no more than there is in the quickest intervals."""
-    recorded_s, (_, simulated_s) = history.mean_s["ttft"], _simulated(service, history, objective)
-    overhead_s = min(_median(recorded_s - simulated_s["ttft"]), float(np.nanquantile(recorded_s, 0.05)))
-    return service.tuned(service.burstiness, max(overhead_s, 0.0))
+    return max(min(_median(ttft.observed_s - ttft.modelled_s), float(np.nanquantile(ttft.observed_s, 0.05))), 0.0)
 
 
 def _judged(service: FlowService, history: History, objective: Objective, observed_attainment: float) -> Likeness:
-    attainment, means_s = _simulated(service, history, objective)
+    met, means_s = 0.0, {latency: np.full(service.intervals, np.nan) for latency in history.mean_s}
+    for index, period in _replay(service, history):
+        met += period.completions - period.misses(objective)
+        means_s["ttft"][index], means_s["itl"][index] = period.finished.ttft_s.mean(), period.finished.itl_s.mean()
     roles = list(history.replicas)
     serving: dict[Latency, Role] = {"ttft": roles[0], "itl": roles[-1]}
     fits = {
@@ -135,7 +128,7 @@ def _judged(service: FlowService, history: History, objective: Objective, observ
         name: _median(np.abs(fit.modelled_s - fit.observed_s) / fit.observed_s.clip(min=1e-9))
         for name, fit in fits.items()
     }
-    return Likeness(service, Reproduction(observed_attainment, attainment, errors), fits)
+    return Likeness(service, Reproduction(observed_attainment, met / service.requests, errors), fits)
 
 
 def _distance(likeness: Likeness, history: History) -> float:

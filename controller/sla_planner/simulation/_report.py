@@ -4,7 +4,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sla_planner.errors import PlannerError
-from sla_planner.simulation._comparison import Comparison, format_amount, format_share, format_span
+from sla_planner.simulation._comparison import Comparison
+from sla_planner.simulation._display import format_amount, format_share, format_span
 
 
 def write_report(comparison: Comparison, path: Path) -> None:

@@ -1,7 +1,8 @@
 """One run: an autoscaler sizes a simulated fleet, interval by interval, and pays for every replica it holds."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import TypeAlias
 
@@ -21,8 +22,8 @@ Progress: TypeAlias = Callable[[str, float, float | None], None]
 
 DEFAULT_STARTUP_S = 120.0  # to load a model's weights on a node that has the image
 
-_INTERVALS_S = (15.0, 30.0, 60.0, 120.0)  # beyond two minutes an autoscaler no longer behaves as it does live
-_MAX_INTERVALS = 6000  # a decision takes a few milliseconds, so this many take about 20 s
+_INTERVALS_S = (15.0, 30.0, 60.0, 120.0, 180.0)  # beyond three minutes an autoscaler no longer behaves as it does live
+_MAX_INTERVALS = 2000  # a decision takes a few milliseconds, so this many take about ten seconds
 
 
 def no_progress(task: str, done: float, total: float | None) -> None:
@@ -71,44 +72,52 @@ class Outcome:
         return cls(attainment, float(gpu_intervals) * interval_s / 3600, replicas)
 
 
+@dataclass
+class _Tally:
+    """A run so far."""
+
+    met: float = 0.0
+    missed: float = 0.0
+    overdue: float = 0.0  # still waiting for a first token that is already late
+    replicas: list[list[float]] = field(default_factory=list)
+
+    def outcome(self, setup: Setup, service: Service) -> Outcome:
+        replicas = dict(zip(setup.roles, np.array(self.replicas, dtype=float).T, strict=True))
+        return Outcome.of(setup, service.interval_s, min(float(self.met) / service.requests, 1.0), replicas)
+
+
 def run(setup: Setup, service: Service, start: Counts, autoscaler: Autoscaler) -> Outcome:
-    return _score(setup, service, list(_intervals(setup, service, start, autoscaler)))
+    *_, tally = _tallies(setup, service, start, autoscaler)
+    return tally.outcome(setup, service)
 
 
 def run_to_goal(setup: Setup, service: Service, start: Counts, autoscaler: Autoscaler, goal: float) -> Outcome | None:
     """The outcome, or None as soon as the attainment can no longer reach `goal`."""
-    allowed_misses = (1 - goal) * service.requests
-    rows = []
-    for row in _intervals(setup, service, start, autoscaler):
-        allowed_misses -= row[1]
-        if allowed_misses < -1e-6:
+    for tally in _tallies(setup, service, start, autoscaler):
+        if tally.missed + tally.overdue > (1 - goal) * service.requests + 0.5:
             return None
-        rows.append(row)
-    outcome = _score(setup, service, rows)
+    outcome = tally.outcome(setup, service)
     return outcome if outcome.attainment >= goal else None
 
 
-def _intervals(setup: Setup, service: Service, start: Counts, autoscaler: Autoscaler) -> Iterator[tuple[float, ...]]:
-    """For each interval: the requests that met the objective, those that missed, and each role's replicas."""
-    roles, objective = setup.roles, setup.policy.spec.objective
+def _tallies(setup: Setup, service: Service, start: Counts, autoscaler: Autoscaler) -> Iterator[_Tally]:
+    roles, objective, tally = setup.roles, setup.policy.spec.objective, _Tally()
     delays = {role: setup.startup_intervals(role, service.interval_s) for role in roles}
     ready, desired = dict(start), dict(start)
     starting: dict[Role, list[int]] = {role: [] for role in roles}  # the interval after which each will be ready
+    recent_arrivals = deque[float](maxlen=ceil(objective.ttft_s / service.interval_s))
     for index, period in enumerate(service.serve(ready)):
-        if period is None:
-            yield 0.0, 0.0, *(np.nan for _ in roles)
-        else:
+        tally.replicas.append([desired[role] + period.gauges[role].draining if period else np.nan for role in roles])
+        if period:
             misses = period.misses(objective)
-            yield period.completions - misses, misses, *(desired[r] + period.gauges[r].draining for r in roles)
+            recent_arrivals.append(period.arrivals)
+            tally.met += period.completions - misses
+            tally.missed += misses
+            tally.overdue = max(sum(gauges.waiting for gauges in period.gauges.values()) - sum(recent_arrivals), 0)
+        yield tally
         desired |= autoscaler(index, period, ready, desired)
         for role in roles:
             lacking = max(desired[role] - ready[role], 0)
             due = (starting[role] + [index + delays[role]] * lacking)[:lacking]
             starting[role] = [at for at in due if at > index]
             ready[role] = desired[role] - len(starting[role])
-
-
-def _score(setup: Setup, service: Service, rows: list[tuple[float, ...]]) -> Outcome:
-    met, _, *replicas = np.array(rows, dtype=float).T
-    attainment = min(float(met.sum()) / service.requests, 1.0)
-    return Outcome.of(setup, service.interval_s, attainment, dict(zip(setup.roles, replicas, strict=True)))

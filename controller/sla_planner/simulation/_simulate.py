@@ -59,7 +59,7 @@ def simulate(file: TraceFile, profile: Profile, plan: Plan, progress: Progress =
         interval_s=interval_s,
         requests=service.requests,
         timeline=timeline,
-        alternatives=alternative("planner", "untuned, from a cold start", outcome)
+        alternatives=alternative("planner", "default settings", outcome)
         | alternative("fixed", fixed.description, fixed.outcome)
         | alternative("hpa", hpa.description, hpa.outcome),
         fits=timeline.fits,

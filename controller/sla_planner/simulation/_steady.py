@@ -1,5 +1,6 @@
 """How one replica fares under a steady load, measured on the request-level engine and remembered."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,7 +15,7 @@ from sla_planner.simulation._service import FOREVER_S, Finished
 _WARM_UP = 500  # requests left out at each end of a measurement, while the batch fills and empties
 SAMPLE = 3000  # requests kept: a 5% tail is then known to about a point
 DRAWN = SAMPLE + 2 * _WARM_UP
-_KEPT = slice(_WARM_UP, -_WARM_UP)
+KEPT = slice(_WARM_UP, -_WARM_UP)
 _LOADS = (0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0)  # shares of capacity that are measured
 _TYPICAL_BATCH = 32  # at which the cost of one more decoding request is read off the tables
 
@@ -38,6 +39,15 @@ class Mix:
         return {Role.PREFILL: prefill_s, Role.DECODE: decode_s, Role.AGGREGATED: prefill_s + decode_s}[role]
 
 
+@dataclass(frozen=True, slots=True)
+class Latencies:
+    ttft_s: Floats  # of each request
+    itl_s: Floats
+    mean_wait_s: float
+    mean_ttft_s: float
+    mean_step_s: float  # over tokens, not requests
+
+
 class SteadyReplica:
     """One role serving one mix. The same requests are used at every load, so results can be interpolated."""
 
@@ -47,23 +57,26 @@ class SteadyReplica:
         self._prompts = np.rint(input_shape * mix.input_tokens).clip(min=1).astype(int)
         self._answers = np.rint(output_shape * mix.output_tokens).clip(min=1).astype(int)
         self._unread = np.ceil(self._prompts * (1 - mix.cached_share)).astype(int) * (role != Role.DECODE)
-        self._measured = cache(self._measure)
+        self._measured, self._interpolated = cache(self._measure), cache(self._interpolate)
         first_token_s = sorted(request.first_token_s for request in self._serve(np.zeros(DRAWN)))
         self.capacity_per_s = (DRAWN - _WARM_UP) / (first_token_s[-1] - first_token_s[_WARM_UP - 1])
 
-    def latencies(self, load: float, regularity: float) -> Floats:
-        """Three rows, of each request's wait, TTFT and ITL, at this share of capacity.
+    def latencies(self, load: float, regularity: float) -> Latencies:
+        """At this share of capacity. `regularity` is the gamma shape of the gaps: 1 is Poisson, less is burstier."""
+        return self._interpolated(round(load, 2), regularity)
 
-        `regularity` is the gamma shape of the gaps between arrivals: 1 is Poisson, and less is burstier.
-        """
-        upper = next((index for index in range(1, len(_LOADS)) if _LOADS[index] >= load), len(_LOADS) - 1)
+    def _interpolate(self, load: float, regularity: float) -> Latencies:
+        upper = max(bisect_left(_LOADS, load), 1)
         low, high = _LOADS[upper - 1], _LOADS[upper]
         below, above = self._measured(low, regularity), self._measured(high, regularity)
-        return below + (above - below) * max((load - low) / (high - low), 0.0)
+        wait_s, ttft_s, itl_s = below + (above - below) * max((load - low) / (high - low), 0.0)
+        step_s = float(np.average(itl_s, weights=self._answers[KEPT]))
+        return Latencies(ttft_s.copy(), itl_s.copy(), float(wait_s.mean()), float(ttft_s.mean()), step_s)
 
     def _measure(self, load: float, regularity: float) -> Floats:
+        """Three rows: each request's wait, TTFT and ITL."""
         gaps = np.random.default_rng(0).gamma(regularity, size=DRAWN)
-        requests = self._serve(np.cumsum(gaps / gaps.mean()) / (load * self.capacity_per_s))[_KEPT]
+        requests = self._serve(np.cumsum(gaps / gaps.mean()) / (load * self.capacity_per_s))[KEPT]
         finished = Finished.of(requests)
         wait_s = [max(request.prefill_start_s - request.arrival_s, 0.0) for request in requests]
         return np.array([wait_s, finished.ttft_s, finished.itl_s], dtype=np.float32)
@@ -75,8 +88,3 @@ class SteadyReplica:
         pool.add()
         pool.serve(requests, FOREVER_S)
         return requests
-
-
-def kept(shape: Floats) -> Floats:
-    """The part of a shape that `SteadyReplica.latencies` describes."""
-    return shape[_KEPT]

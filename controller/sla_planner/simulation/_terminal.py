@@ -1,6 +1,6 @@
 """A comparison as text, and the progress bar that runs before it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
@@ -12,13 +12,13 @@ from rich.text import Text
 
 from sla_planner.planning import Latency
 from sla_planner.policy import format_duration
-from sla_planner.simulation._comparison import Comparison, format_amount, format_share, format_span
+from sla_planner.simulation._comparison import Comparison
+from sla_planner.simulation._display import downsample, format_amount, format_share, format_span
 from sla_planner.simulation._hardware import Floats
-from sla_planner.simulation._json import downsample
 from sla_planner.simulation._run import Progress
 
 _BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ..::||##"
-_LABEL_WIDTH = 19
+_LABEL_WIDTH = 20
 _MAX_WIDTH = 96
 _LISTED = 5  # gaps and fallbacks; the rest are counted
 _CORRECTION_RANGE = 0.1  # the least that its chart spans on each side of 1, so that noise looks like noise
@@ -45,24 +45,19 @@ def progress_bar(console: Console) -> Iterator[Progress]:
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
     console.width = min(console.width, _LABEL_WIDTH + _MAX_WIDTH)
-    console.print(_printable(comparison.title), style="bold")
-    console.print(comparison.summary, end="\n\n")
+    console.print(Text(_printable(comparison.title), "bold"))
+    console.print(Text(comparison.summary), end="\n\n")
+    _print_section(console, "Assumed", comparison.assumptions, "dim")
     for line in _Charts(comparison, console).lines():
         console.print(line, no_wrap=True, overflow="crop")
     console.print()
-    for heading, items, style in (
-        ("Fallback", _fallbacks(comparison), ""),
-        ("Gaps", _gaps(comparison), ""),
-        ("Assumed", list(comparison.assumptions), "dim"),
-        ("Check", [str(comparison.reproduction)] if comparison.reproduction else [], ""),
-        ("Warning", comparison.warnings, "yellow"),
-    ):
-        if items:
-            console.print(_section(heading, items, style), end="")
-            console.print()
+    _print_section(console, "Fallback", _fallbacks(comparison))
+    _print_section(console, "Gaps", _gaps(comparison))
+    _print_section(console, "Check", [str(comparison.reproduction)] if comparison.reproduction else [])
+    _print_section(console, "Warning", comparison.warnings, "yellow")
     console.print(_table(comparison))
     good = comparison.meets(comparison.alternatives["planner"])
-    console.print(f"\n{comparison.verdict}", style="bold green" if good else "bold yellow")
+    console.print(Text(f"\n{comparison.verdict}", "bold green" if good else "bold yellow"), soft_wrap=True)
 
 
 class _Charts:
@@ -75,19 +70,12 @@ class _Charts:
     def lines(self) -> Iterator[Text]:
         comparison, timeline = self._comparison, self._comparison.timeline
         load = downsample(timeline.requests_per_s, self._width)
-        yield from self._chart(
-            "Requests a second", f"0 to {format_amount(np.nanmax(load))}", load / np.nanmax(load), 3, "cyan"
-        )
+        busiest = float(np.nanmax(load))
+        yield from self._chart("Requests a second", f"0 to {format_amount(busiest)}", load / busiest, 3, "cyan")
         for role, replicas in comparison.alternatives["planner"].outcome.replicas.items():
             peak = np.nanmax(replicas)
-            heights = downsample(replicas, self._width) / peak
-            yield from self._chart(
-                f"{role.title()} replicas"[: _LABEL_WIDTH - 1],
-                f"{np.nanmin(replicas):g} to {peak:g}",
-                heights,
-                3,
-                "blue",
-            )
+            span, heights = f"{np.nanmin(replicas):g} to {peak:g}", downsample(replicas, self._width) / peak
+            yield from self._chart(f"{role.title()} replicas", span, heights, 3, "blue")
         yield from self._latency("ttft", comparison.objective.ttft_s)
         yield from self._latency("itl", comparison.objective.itl_s)
         for latency, factors in timeline.correction.items():
@@ -109,7 +97,7 @@ class _Charts:
 
     def _chart(self, title: str, scale: str, heights: Floats, rows: int, colour: str) -> Iterator[Text]:
         """Bars of `heights`, from 0 to 1, in eighths of a row. The top row keeps a sliver clear of the chart above."""
-        eighths = np.ceil(np.nan_to_num(heights).clip(0, 1) * (rows * 8 - 2)).astype(int)
+        eighths = np.rint(np.nan_to_num(heights).clip(0, 1) * (rows * 8 - 2)).astype(int).clip(min=heights > 0)
         for row, label in zip(range(rows), (Text(title, "bold"), Text(scale, "dim"), Text()), strict=False):
             label.pad_right(_LABEL_WIDTH - len(label))
             cells = (eighths - 8 * (rows - 1 - row)).clip(0, 8)
@@ -145,20 +133,22 @@ def _first_few(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"and {len(lines) - _LISTED} more"]
 
 
-def _section(heading: str, items: list[str], style: str) -> Table:
-    grid = Table.grid()
-    grid.add_column(width=10, style=f"bold {style}")
-    grid.add_column(style=style)
-    grid.add_row(heading, Text("\n".join(map(_printable, items))))
-    return grid
+def _print_section(console: Console, heading: str, items: Sequence[str], style: str = "") -> None:
+    if items:
+        grid = Table.grid()
+        grid.add_column(width=10, style=f"bold {style}")
+        grid.add_column(style=style, overflow="fold")
+        grid.add_row(heading, Text("\n".join(map(_printable, items))))
+        console.print(grid)
+        console.print()
 
 
 def _table(comparison: Comparison) -> Table:
     table = Table(box=None, pad_edge=False)
-    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True, overflow="crop")
     for title in ("Attainment", "GPU-hours", *(() if comparison.gpu_price is None else ("Cost",)), "Peak GPUs"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column(style="dim")
+        table.add_column(title, justify="right", no_wrap=True, overflow="crop")
+    table.add_column(style="dim", overflow="fold")
     for alternative in comparison.alternatives.values():
         cost = comparison.cost(alternative)
         table.add_row(

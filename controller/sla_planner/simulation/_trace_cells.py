@@ -1,13 +1,11 @@
 """Reads a trace's times and token counts as programs and spreadsheets write them, and never guesses silently."""
 
 import re
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.tseries.api import guess_datetime_format
 
 from sla_planner.errors import InputError
 from sla_planner.simulation._hardware import Floats
@@ -15,6 +13,8 @@ from sla_planner.simulation._hardware import Floats
 _UNITS_PER_S = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MAX_TOKENS = 10_000_000  # the longest context that any model offers
 _SAME_MINUTE_LIMIT = 20  # this many times that all fall on a whole minute have lost their seconds
+_DATES = ("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%m-%d-%Y", "%d-%m-%Y")
+_TIMES = ("%H:%M:%S.%f", "%H:%M:%S", "%H:%M", "%I:%M:%S.%f %p", "%I:%M:%S %p", "%I:%M %p")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019\s])\d{3}(?:\1\d{3})*(?=$|(?!\1)[.,]\d+$)")
 _ZERO_DECIMALS = re.compile(r"\d+[.,]000")
 
@@ -47,10 +47,13 @@ def read_tokens(column: Column) -> NDArray[np.int64]:
 
 def read_times_s(column: Column, unit: str | None) -> Floats:
     """Seconds from some fixed moment. Plain numbers are in `unit`."""
-    if np.isnan(_number(column.cells[0], grouping=",.")):
+    if np.isnan(_number(column.cells[len(column.cells) // 2], grouping=",.")):  # an odd cell is mostly first or last
         return _read_dates_s(column)
     if unit is None:
-        raise column.error(0, "is a plain number; give --time-unit, or save it as a date like 2024-05-10 09:30:00.250")
+        raise column.error(
+            len(column.cells) // 2,
+            "is a plain number; give --time-unit, or save it as a date like 2024-05-10 09:30:00.250",
+        )
     # A file separated by commas comes from where they group thousands, and one by semicolons from where points may.
     readings = [np.array([_number(cell, marks) for cell in column.cells]) for marks in _groupings(column)]
     column.require(np.isfinite(readings[0]), "is not a number; correct it or remove the line")
@@ -95,16 +98,13 @@ def _read_dates_s(column: Column) -> Floats:
 
 
 def _date_layouts(sample: str) -> list[str]:
-    if re.match(r"\d{4}-\d\d-\d\d", sample):
-        return ["ISO8601"]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that the day turned out to be first, or not to be
-        orders = (False,) if sample[:4].isdecimal() else (False, True)
-        guesses = [guess_datetime_format(sample, dayfirst=day_first) for day_first in orders]
-    return [layout for layout in guesses if layout] or ["ISO8601"]
+    layouts = (f"{date} {time}" for date in _DATES for time in _TIMES)
+    return [layout for layout in layouts if not np.isnan(_seconds([sample], layout)[0])] or ["ISO8601"]
 
 
 def _seconds(cells: list[str], layout: str) -> Floats:
     """Counted from the earliest whole minute, which keeps their precision. NaN where a cell does not fit the layout."""
     dates = pd.to_datetime(cells, format=layout, utc=True, errors="coerce")
+    if dates.isna().all():
+        return np.full(len(cells), np.nan)
     return np.asarray((dates - dates.min().floor("min")).total_seconds())

@@ -74,9 +74,10 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 def _read(name: str, lines: Iterator[str], given: Columns) -> TraceFile:
     head = list(islice(lines, _HEADER_WITHIN_LINES))
-    if (first := "".join(head).lstrip()).startswith("["):
+    if re.match(r"\s*\[\s*\{", "".join(head)):
         raise InputError("it is a JSON array; write one object a line, as jq -c '.[]' does")
-    delimiter, columns, rows = (_json_rows if first.startswith("{") else _csv_rows)(head, lines, given)
+    is_json = any(line.lstrip().startswith("{") for line in head)
+    delimiter, columns, rows = (_json_rows if is_json else _csv_rows)(head, lines, given)
     numbers: list[int] = []
     times, prompts, answers = (Column(title, numbers, [], delimiter) for title in columns.names)
     for number, (time, prompt, answer) in rows:
@@ -151,7 +152,7 @@ def _json_record(number: int, line: str) -> dict[str, object]:
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
-        raise InputError(f"line {number} is not a whole JSON object; write one a line, and remove any that is cut off")
+        raise InputError(f"line {number} is not a whole JSON object; correct it or remove the line")
     return record
 
 

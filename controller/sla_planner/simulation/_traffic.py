@@ -44,6 +44,6 @@ def generate_trace(rng: np.random.Generator, arrival_s: Floats, input_tokens: fl
     """Requests at these times, with lognormal lengths of these means."""
 
     def lengths(mean: float) -> NDArray[np.int64]:
-        return np.rint(mean * length_shape(rng, len(arrival_s))).clip(min=1).astype(np.int64)
+        return np.asarray(np.rint(mean * length_shape(rng, len(arrival_s))).clip(min=1), dtype=np.int64)
 
     return Trace(arrival_s, lengths(input_tokens), lengths(output_tokens))

@@ -1,0 +1,27 @@
+"""Hardware with round numbers, and short traces to serve on it."""
+
+import numpy as np
+
+from sla_planner.planning import DecodePoint, PrefillPoint, Profile
+from sla_planner.policy import Role
+from sla_planner.simulation._hardware import Hardware
+from sla_planner.simulation._traffic import generate_trace
+
+PREFILL, DECODE, AGGREGATED = Role.PREFILL, Role.DECODE, Role.AGGREGATED
+
+# 1,000 prompt tokens take 100 ms. A step takes 10 ms, and 1 ms more for each request.
+PROFILE = Profile(
+    prefill=(PrefillPoint(0, 0.0), PrefillPoint(1000, 0.1)),
+    decode=(DecodePoint(1, 1000, 0.011), DecodePoint(10, 1000, 0.02)),
+    kv_capacity_tokens=100_000,
+)
+HARDWARE = Hardware(PROFILE)
+
+
+def poisson_trace(*stretches, seed=0):
+    """Requests of 1,000 tokens in and 100 out on average, for each (seconds, requests a second) in turn."""
+    rng, start_s, times = np.random.default_rng(seed), 0, []
+    for seconds, rate in stretches:
+        times.append(np.sort(rng.uniform(start_s, start_s + seconds, rng.poisson(seconds * rate))))
+        start_s += seconds
+    return generate_trace(rng, np.concatenate(times), 1000, 100)

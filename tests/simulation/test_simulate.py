@@ -1,0 +1,78 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from sla_planner.cli import main
+from tests.simulation.small import poisson_trace
+from tests.simulation.test_profiles import as_json
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    trace = poisson_trace((240, 2), (240, 12), (420, 1))
+    rows = zip(trace.arrival_s.round(3), trace.input_tokens, trace.output_tokens, strict=True)
+    path = tmp_path / "trace.csv"
+    path.write_text("Timestamp,Request tokens,Response tokens\n" + "".join(f"{t},{i},{o}\n" for t, i, o in rows))
+    return ["simulate", str(path), "--profile", str(as_json(tmp_path)), "--ttft", "1s", "--itl", "20ms"]
+
+
+def simulate(arguments, *more):
+    result = CliRunner().invoke(main, [*arguments, *more], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_json_is_the_same_from_run_to_run(arguments):
+    command = [sys.executable, "-m", "sla_planner", *arguments, "--json", "--gpu-price", "$2.50"]
+    first, second = (subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12")
+    assert first == second
+    result = json.loads(first)
+    assert result["fixed"]["meets_objective"]
+    assert result["planner"]["peak_gpus"] > min(result["timeline"]["prefill_replicas"]) + 1
+    assert result["hpa"]["cost"] == pytest.approx(2.5 * result["hpa"]["gpu_hours"], abs=0.01)
+
+
+def test_one_component_can_do_both(arguments):
+    result = json.loads(simulate(arguments, "--aggregated", "--gpus-per-replica", "8", "--json"))
+    assert result["fixed"]["peak_gpus"] == 8 * result["fixed"]["peak_replicas"]["aggregated"]
+
+
+def test_too_few_replicas_are_said_to_be_too_few(arguments):
+    output = " ".join(simulate(arguments, "--max-replicas", "1").split())
+    assert "No fixed fleet within the replica limits meets the objective" in output
+    assert "The planner misses the objective" in output
+
+
+@pytest.mark.parametrize("rows", ["0,100,1\n", "0,100,20\n" * 3, "0,100,20\n900,900000,20\n"])
+def test_a_tiny_trace_still_gets_a_result_and_a_report(arguments, tmp_path, rows):
+    (tmp_path / "trace.csv").write_text("Timestamp,Request tokens,Response tokens\n" + rows)
+    assert "The planner m" in simulate(arguments, "--report", str(tmp_path / "report.html"))
+    assert "<h1>The planner m" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--ttft", "2"], "write it like"),
+        (["--itl", "0ms"], "must be between"),
+        (["--attainment", "100%"], "--attainment"),
+        (["--gpu-price", "nan"], "not a price"),
+        (["--profile", "nowhere"], "no prefill profile in nowhere"),
+        (["--report", "nowhere/report.html"], "not a folder"),
+        (["--input-column", "prompt"], "not those given (prompt)"),
+    ],
+)
+def test_a_bad_option_is_named(arguments, more, message):
+    result = CliRunner().invoke(main, [*arguments, *more])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+def test_the_report_never_overwrites_the_trace(arguments, tmp_path):
+    before = (tmp_path / "trace.csv").read_text()
+    assert CliRunner().invoke(main, [*arguments, "--report", arguments[1]]).exit_code == 2
+    assert (tmp_path / "trace.csv").read_text() == before

@@ -1,0 +1,106 @@
+import json
+
+import pytest
+
+from sla_planner.errors import InputError
+from sla_planner.simulation import Columns, read_trace
+
+AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+BURST = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+CLEAN = AZURE + "2023-11-16 18:17:03.2500000,4808,10\n2023-11-16 18:17:04.7500000,96,1200\n"
+
+
+def mooncake(*rows):
+    keys = "timestamp", "input_length", "output_length"
+    return "".join(json.dumps(dict(zip(keys, row, strict=True)) | {"hash_ids": [1, 2]}) + "\n" for row in rows)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **columns):
+        (path := tmp_path / "trace").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trace(path, Columns(**columns))
+
+    return read
+
+
+def rows_of(file):
+    trace = file.trace
+    return list(zip(trace.arrival_s.tolist(), trace.input_tokens.tolist(), trace.output_tokens.tolist(), strict=True))
+
+
+SAME_REQUESTS = {
+    "Azure": CLEAN,
+    "Azure 2024": AZURE + "2024-05-10 00:00:00+00:00,4808,10\n2024-05-10 02:00:01.500000+02:00,96,1200\n",
+    "BurstGPT": BURST + "5,ChatGPT,4808,10,4818,API log\n6.5,GPT-4,96,1200,1296,Conversation log\n",
+    "Mooncake": mooncake((1000, 4808, 10), (2500, 96, 1200)),
+    "out of order": mooncake((2500, 96, 1200), (1000, 4808, 10)),
+    "from Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "in a code page": (BURST + "5,Modèle,4808,10,,\n6.5,Modèle,96,1200,,\n").encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "a title and empty rows": "Requests,,\n,,\n" + CLEAN + ",,\n\n",
+    "two files joined": CLEAN.replace(",10\n", ",10\n" + AZURE),
+    "a retyped header": CLEAN.replace(AZURE, " Timestamp , context tokens, Generated_Tokens\n"),
+    "American": AZURE + '11/16/2023 6:17:03.25 PM,"4,808",10\n11/16/2023 6:17:04.75 PM,96,"1,200"\n',
+    "German": AZURE.replace(",", ";") + "16.11.2023 18:17:03,250;4.808;10\n16.11.2023 18:17:04,750;96;1.200\n",
+    "German seconds": BURST.replace(",", ";") + "1.000;a;4808;10;;\n1.001,5;a;96;1200;;\n",
+    "French": BURST.replace(",", ";") + "5,0;a;4\u202f808;10;;\n6,5;a;96;1\u202f200;;\n",
+    "fixed decimals": BURST + "5.000,a,4808.000,10.000,,\n6.500,a,96.000,1200.000,,\n",
+    "either day first": AZURE + "01/02/2024 10:00:00.0,4808,10\n01/02/2024 10:00:01.5,96,1200\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME_REQUESTS.values(), ids=SAME_REQUESTS)
+def test_the_same_requests_however_they_were_saved(read, content):
+    assert rows_of(read(content)) == [(0, 4808, 10), (1.5, 96, 1200)]
+
+
+def test_columns_can_be_named(read):
+    names = {"time": "at", "input": "in", "output": "out"}
+    table = "out,at,in\n10,1700000000000000,4808\n1200,1700000001500000,96\n"
+    assert rows_of(read(table, time_unit="us", **names)) == [(0, 4808, 10), (1.5, 96, 1200)]
+    assert rows_of(read('{"at": "2024-05-10T09:30:00Z", "in": 7, "out": 8}', **names)) == [(0, 7, 8)]
+    with pytest.raises(InputError, match="give --time-unit"):
+        read(table, **names)
+
+
+def test_failed_requests_are_left_out_and_counted(read):
+    file = read(BURST + "5,a,472,0,472,b\n45,a,1087,230,1317,b\n")
+    assert rows_of(file) == [(0, 1087, 230)]
+    assert file.cautions[0].startswith("1 of the trace's requests")
+
+
+REFUSED = {
+    "it is empty": "\n",
+    "it holds no requests": AZURE,
+    "it begins 'when,in,out'.*--time-column": "when,in,out\n1,2,3\n",
+    "line 3: ContextTokens 'n/a' is not a whole number": CLEAN.replace("96", "n/a"),
+    "line 3: ContextTokens '-96'": CLEAN.replace("96", "-96"),
+    "line 3: ContextTokens '9.6'": CLEAN.replace("96", "9.6"),
+    "line 3: GeneratedTokens is empty": CLEAN.replace(",1200", ""),
+    "line 2 has more cells than the header": CLEAN.replace("4808", "4,808"),
+    "line 4: TIMESTAMP 'Total' is not a date": CLEAN + "Total,4904,1210\n",
+    "line 2: TIMESTAMP '17:03.3' is not a date": AZURE + "17:03.3,1,1\n17:04.8,1,1\n",
+    "'45246.76' is a plain number": AZURE + "45246.76,1,1\n",
+    "have no seconds": AZURE + "11/16/2023 18:17,1,1\n" * 30,
+    "line 3: .* the day or the month first": AZURE + "01/02/2024 23:59:59,1,1\n02/02/2024 00:00:01,1,1\n",
+    "line 2: Timestamp '1.234' may have decimals or thousands": BURST.replace(",", ";") + "1.234;a;1;1;;\n",
+    "two columns are called": CLEAN.replace("Tokens\n", "Tokens,ContextTokens\n"),
+    "line 1 is not UTF-8 text": CLEAN.encode("utf-16"),
+    "line 2 is not a whole JSON object": mooncake((1, 2, 3), (4, 5, 6))[:-9],
+    "line 2: output_length is empty": mooncake((1, 2, 3)) + '{"timestamp": 4, "input_length": 5}',
+    "it is a JSON array": f"[{mooncake((1, 2, 3))}]",
+    "its times span 11,574 days": BURST + "0,a,1,1,,\n1000000000,a,1,1,,\n",
+    "line 2 has 1,000,000 characters": AZURE + "9" * 2_000_000,
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_cannot_be_read_is_named(read, message):
+    with pytest.raises(InputError, match=message):
+        read(REFUSED[message])
+
+
+def test_azures_own_file(shared_data):
+    trace = read_trace(shared_data / "traces" / "AzureLLMInferenceTrace_code.csv", Columns()).trace
+    assert (len(trace), trace.input_tokens[0], trace.arrival_s[1]) == (8819, 4808, 0.052)
