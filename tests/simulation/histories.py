@@ -1,7 +1,8 @@
-"""Histories to backtest on: what Prometheus would have scraped from a fixed fleet, and a policy for it."""
+"""Histories to backtest on: what Prometheus would have scraped from a fleet, and a policy for it."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,18 +34,18 @@ class Deployment:
     itl_s: float
     gpus_per_replica: int = 4
     startup_s: float = 120
+    unscraped_s: range = range(0)
+    meddle: Callable[[ExposedFleet, int], None] = lambda fleet, offset_s: None
 
-    def resized(self, namespace, **replicas):
-        return replace(self, namespace=namespace, replicas={Role(role): count for role, count in replicas.items()})
-
-    def record(self, file, start_s, scrape_s, unscraped=range(0)):
-        """Write the scrapes, but for those at the `unscraped` seconds, and return the true attainment."""
+    def record(self, file, start_s, scrape_s):
+        """Write the scrapes, and return the true attainment."""
         fleet = ExposedFleet(self.engine, tuple(self.replicas), self.hardware)
         for role, count in self.replicas.items():
             fleet.set_pods(role, [f"{role}-{index}" for index in range(count)])
         for offset_s in range(scrape_s, int(self.trace.arrival_s[-1]) + scrape_s, scrape_s):
+            self.meddle(fleet, offset_s)
             fleet.replay(scrape_s, self.trace)
-            if offset_s not in unscraped:
+            if offset_s not in self.unscraped_s:
                 file.write(fleet.scrape(self.namespace, start_s + offset_s, worker_histograms=self.engine != "dynamo"))
         return fleet.attainment(self.ttft_s, self.itl_s)
 

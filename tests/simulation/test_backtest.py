@@ -26,10 +26,27 @@ SLOW = replace(
     decode=tuple(replace(point, itl_s=4 * point.itl_s) for point in PROFILE.decode),
 )
 TWO_DAYS = daily_trace(days=2, peak_per_s=1, input_tokens=2000, output_tokens=400)
-OVERSIZED = Deployment("oversized", "dynamo", {PREFILL: 6, DECODE: 6}, Hardware(SLOW), TWO_DAYS, 10, 0.1)
-UNDERSIZED = replace(OVERSIZED.resized("undersized", aggregated=4), engine="vllm", itl_s=0.2)
-SWAMPED = replace(UNDERSIZED.resized("swamped", aggregated=1), trace=daily_trace(0.05, 20, 2000, 400))
 GAP = range(20 * HOUR_S, 23 * HOUR_S)
+OVERSIZED = Deployment(
+    "oversized", "dynamo", {PREFILL: 6, DECODE: 6}, Hardware(SLOW), TWO_DAYS, 10, 0.1, unscraped_s=GAP
+)
+UNDERSIZED = Deployment("undersized", "vllm", {AGGREGATED: 4}, Hardware(SLOW), TWO_DAYS, 10, 0.2)
+SWAMPED = replace(UNDERSIZED, namespace="swamped", replicas={AGGREGATED: 1}, trace=daily_trace(0.05, 20, 2000, 400))
+
+
+def resize_and_slow_down(fleet, offset_s):
+    """3 replicas in even hours and 5 in odd ones, on GPUs that lose half their speed at 02:00."""
+    fleet.set_pods(AGGREGATED, [f"aggregated-{index}" for index in range(5 if offset_s // HOUR_S % 2 else 3)])
+    fleet.slowdown = 2.0 if offset_s > 2 * HOUR_S else 1.0
+
+
+CHANGING = replace(
+    UNDERSIZED,
+    namespace="changing",
+    engine="sglang",
+    trace=daily_trace(0.15, 1, 2000, 400),
+    meddle=resize_and_slow_down,
+)
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +54,8 @@ def recorded(tmp_path_factory):
     """Prometheus, and the attainment that each fleet really had."""
     with (path := tmp_path_factory.mktemp("history") / "history.om").open("w") as file:
         attainments = {
-            deployment.namespace: deployment.record(file, START_S, SCRAPE_S, GAP if deployment is OVERSIZED else ())
-            for deployment in (OVERSIZED, UNDERSIZED, SWAMPED)
+            deployment.namespace: deployment.record(file, START_S, SCRAPE_S)
+            for deployment in (OVERSIZED, UNDERSIZED, SWAMPED, CHANGING)
         }
         file.write("# EOF\n")
     with stack.Prometheus(history=path) as prometheus:
@@ -107,6 +124,14 @@ def test_it_says_that_an_undersized_fleet_needs_more_gpus(recorded, tmp_path):
 def test_a_fleet_that_was_never_calm_needs_more_gpus_too(recorded, tmp_path):
     outcome = backtest(recorded, SWAMPED.write_policy(tmp_path), since_h=1, until_h=1.2)
     assert "more gpus are needed" in outcome.output.lower()
+
+
+def test_it_follows_a_fleet_that_was_resized_and_warns_of_hardware_that_changed(recorded, tmp_path):
+    result = result_of(backtest(recorded, CHANGING.write_policy(tmp_path), "--json", since_h=2.8, until_h=3))
+    assert not result["gaps"]
+    assert result["actual"]["description"] == "3 to 5 aggregated"
+    assert result["actual"]["gpu_hours"] == pytest.approx(4 * (3 * 0.8 + 5 + 3), rel=0.05)
+    assert "reproduces what ran poorly" in " ".join(result["warnings"])
 
 
 def test_guesses_and_a_short_history_are_told_in_the_terminal_and_the_report(recorded, tmp_path):

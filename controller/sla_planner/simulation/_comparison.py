@@ -11,13 +11,12 @@ import numpy as np
 from sla_planner.planning import Latency, Reason
 from sla_planner.policy import Objective, format_duration
 from sla_planner.simulation._display import format_amount, format_share, format_span
-from sla_planner.simulation._hardware import Floats
 from sla_planner.simulation._planner import Fit, Timeline
 from sla_planner.simulation._run import Outcome, Setup
 
 T = TypeVar("T")
 
-NAMES = {"planner": "sla-planner", "actual": "What ran", "fixed": "Best fixed fleet", "hpa": "Tuned HPA"}
+_NAMES = {"planner": "sla-planner", "actual": "What ran", "fixed": "Best fixed fleet", "hpa": "Tuned HPA"}
 _LIMITS = (Reason.AT_MAXIMUM, Reason.GPU_BUDGET, Reason.OBJECTIVE_UNREACHABLE)
 _NOTABLE_SHARE = 0.02  # of the time; a limit that binds for less explains little
 _SAME_COST = 0.005  # a smaller difference would read "0% fewer"
@@ -53,7 +52,7 @@ class Comparison:
     interval_s: float
     requests: float
     timeline: Timeline
-    alternatives: dict[str, Alternative]  # keyed as in `NAMES`
+    alternatives: dict[str, Alternative]  # keyed as in `_NAMES`
     fits: dict[Latency, Fit]
     assumptions: Sequence[str]
     cautions: Sequence[str] = ()
@@ -89,22 +88,21 @@ class Comparison:
 
     @property
     def needs_more_gpus(self) -> bool:
-        """What ran missed the objective, and the planner gives some component more replicas, or would if allowed."""
-        planner, actual = self.alternatives["planner"], self.alternatives.get("actual")
+        """What ran missed the objective, and a larger fleet does better or the planner is held at its maximum."""
+        fixed, actual = self.alternatives["fixed"], self.alternatives.get("actual")
         if actual is None or self.meets(actual):
             return False
-        peaks = planner.outcome.peak_replicas, actual.outcome.peak_replicas
-        return any(peaks[0][role] > peaks[1][role] for role in peaks[0]) or self._limited(Reason.AT_MAXIMUM) > 0
+        ran = actual.outcome.peak_replicas
+        larger = any(replicas > ran[role] for role, replicas in fixed.outcome.peak_replicas.items())
+        better = fixed.outcome.attainment > actual.outcome.attainment
+        return (larger and better) or self._limited(Reason.AT_MAXIMUM) > 0
 
     def meets(self, alternative: Alternative) -> bool:
         return alternative.outcome.attainment >= self.objective.attainment
 
-    def gpus(self, alternative: Alternative) -> Floats:
-        replicas = alternative.outcome.replicas
-        return np.asarray(np.sum([replicas[role] * self.setup.gpus_per_replica[role] for role in replicas], axis=0))
-
     def peak_gpus(self, alternative: Alternative) -> int:
-        return round(float(np.nanmax(self.gpus(alternative))))
+        gpus = [counts * self.setup.gpus_per_replica[role] for role, counts in alternative.outcome.replicas.items()]
+        return round(float(np.nanmax(np.sum(gpus, axis=0))))
 
     def cost(self, alternative: Alternative) -> float | None:
         return None if self.gpu_price is None else alternative.outcome.gpu_hours * self.gpu_price
@@ -173,7 +171,7 @@ class Comparison:
 
 
 def alternative(key: str, description: str, outcome: Outcome) -> dict[str, Alternative]:
-    return {key: Alternative(NAMES[key], description, outcome)}
+    return {key: Alternative(_NAMES[key], description, outcome)}
 
 
 def fleet_assumptions(setup: Setup, interval_s: float, batch_limit: int) -> list[str]:

@@ -49,7 +49,7 @@ def imitate(history: History, model: PerformanceModel, objective: Objective, pro
 
 
 def beyond_history(service: FlowService, history: History, replicas: dict[Role, Floats]) -> dict[Role, float]:
-    """For each role, how many times the heaviest load that a replica was seen under these replicas usually peak at."""
+    """For each role, the peak load on each of these replicas, over the peak load on each of those that ran."""
     ratios = {}
     for role, recorded in history.replicas.items():
         need = history.arrivals / [service.capacity_per_s(role, index) for index in range(service.intervals)]
@@ -73,8 +73,8 @@ def _profile(model: PerformanceModel, demand: Demand, batch_limit: int) -> Profi
     longest = prefill[-1]
     ends = PrefillPoint(0, 1e-6), PrefillPoint(longest.input_tokens * PASS_TOKENS, longest.time_s * PASS_TOKENS)
     context = seen(demand.input_tokens + demand.output_tokens / 2)[-1]
-    decode = [
-        DecodePoint(batch, tokens, max(model.step_time_s(batch - 1, tokens), 1e-6))  # its batch is a request's company
+    decode = [  # the model's batch is what a request finds there, and leaves out the request itself
+        DecodePoint(batch, tokens, max(model.step_time_s(batch - 1, tokens), 1e-6))
         for tokens in (1, context)
         for batch in np.geomspace(1, batch_limit, _BATCHES).tolist()
     ]
