@@ -12,6 +12,7 @@ DAY_S = 86_400
 SLOT_S = 300
 _SLOTS_A_DAY = DAY_S // SLOT_S
 _DAYS = 7
+_WILD = 8  # times the highest rate in memory
 _MIX_CYCLES = 8
 _MIX_REQUESTS = 10  # a window with this few requests says half as much about the mix as a busy one
 
@@ -43,6 +44,11 @@ class Demand:
             cycles=append(self.cycles, np.array([*load, cycle_s]), MAX_LENGTH),
             slots=append(slots, np.array([*mean, slot, count]), _DAYS * _SLOTS_A_DAY),
         )
+
+    def believable(self, requests_per_s: float) -> float:
+        """A rate far above any seen is believed in steps, so that one wild reading does not haunt the forecast."""
+        peak = float(self.cycles[:, REQUESTS].max(initial=0.0))
+        return min(requests_per_s, _WILD * peak) if peak else requests_per_s
 
     def recent(self, cycle_s: float) -> Array:
         """The loads of cycles about this long: a warm start's coarse past would make traffic look too smooth."""

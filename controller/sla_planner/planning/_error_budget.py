@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 _PERIOD_S = 6 * 3600  # how long a miss is remembered
 _MARGIN = 0.08  # the part of the budget that is never planned for, as misses are only estimated
-_RESERVE_CYCLES = 20  # this many cycles' budget is saved up first, to pay for the next surprise
-_REPAY_CYCLES = 50  # a debt of this many cycles' budget raises the price e-fold...
+_REPAY_CYCLES = 100  # a debt of this many cycles' budget raises the price e-fold...
 _REPAY_SHARE = 0.1  # ...plus this share of all the budget so far: a long record can take its time
-_CHEAPEST, _DEAREST = 0.1, 4.0  # a surplus is not gambled, nor a debt repaid at any price
+_CHEAPEST, _DEAREST = 0.2, 3.0  # a surplus is not gambled, nor a debt repaid at any price
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +26,6 @@ class ErrorBudget:
     def urgency(self, budget: float, requests_a_cycle: float) -> float:
         """The factor on the price of a miss: above 1 while the budget is behind, below 1 while it is ahead."""
         a_cycle, earned = budget * max(requests_a_cycle, 1e-6), budget * self.requests
-        debt = self.misses + _RESERVE_CYCLES * a_cycle - (1 - _MARGIN) * earned
+        debt = self.misses - (1 - _MARGIN) * earned
         exponent = debt / (_REPAY_CYCLES * a_cycle + _REPAY_SHARE * earned)
         return math.exp(min(max(exponent, math.log(_CHEAPEST)), math.log(_DEAREST)))

@@ -17,6 +17,8 @@ from sla_planner.planning._snapshot import (
 )
 from sla_planner.policy import Policy, Role
 
+_OUTAGES = (Reason.PROMETHEUS_UNREACHABLE, Reason.PROMETHEUS_DENIED, Reason.PROMETHEUS_BAD_REPLY)
+
 
 class Grade(Enum):
     SOUND = auto()
@@ -80,6 +82,8 @@ def _faults(policy: Policy, snapshot: Snapshot) -> Iterator[Cause]:
         if traffic.arrivals_per_s == 0:
             yield from readings.doubts
             return
+    if isinstance(traffic.arrivals_per_s, Missing) and traffic.arrivals_per_s.reason in _OUTAGES:
+        yield traffic.arrivals_per_s
     for role, workload in workloads.items():
         if workload.ready == 0:
             yield Cause(Reason.NO_READY_WORKERS, f"no {role} worker is ready")

@@ -31,14 +31,14 @@ class Claim:
     def harms(self) -> Iterator[float]:
         """The misses for each GPU that giving up each replica would add, from the top one down.
 
-        Once every request misses, one replica fewer adds none. The harm keeps rising regardless, or a starved
-        component would look like the cheapest one to starve further.
+        Once every request misses, one replica fewer adds none, and a starved component would look like the cheapest
+        to starve further. So the harm also grows with the misses already there and the depth of the cut.
         """
         counts = np.arange(self.wanted, self.fewest - 1, -1)
-        added = np.full(len(counts) - 1, _UNMODELLED_HARM)
+        misses = np.minimum(_UNMODELLED_HARM * np.arange(len(counts)), 1.0)
         if self.expected_misses:
-            added = np.diff(np.interp(counts, *np.array(sorted(self.expected_misses.items())).T))
-        rising = np.maximum.accumulate(np.maximum(added, 1e-9)) * self.wanted / counts[:-1]
+            misses = np.interp(counts, *np.array(sorted(self.expected_misses.items())).T)
+        rising = np.maximum.accumulate(np.diff(misses) + (misses[1:] + 1e-9) * (self.wanted / counts[:-1]) ** 3)
         yield from (rising * self.weight / self.gpus).tolist()
 
 

@@ -138,7 +138,7 @@ def _with_demand(snapshot: Snapshot, state: State) -> tuple[Array | None, State]
         state = replace(state, lifetime_s=_averaged(state.lifetime_s, traffic.itl_s.mean * float(demand.mix[OUTPUT])))
     if mix is None or isinstance(traffic.arrivals_per_s, Missing):
         return measured, replace(state, demand=demand)
-    load = traffic.arrivals_per_s * mix
+    load = demand.believable(traffic.arrivals_per_s) * mix
     earlier = load if state.decode_load is None else state.decode_load
     felt = earlier + (load - earlier) / felt_cycles(state.lifetime_s or 0.0, cycle_s)
     return measured, replace(state, demand=demand.with_load(load, snapshot.time_s, cycle_s), decode_load=felt)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sla_planner.planning._arrays import TINY, Array
+from sla_planner.planning._arrays import Array
 from sla_planner.planning._decision import Latency, LatencyEstimate
 from sla_planner.planning._learner import Form, Learner
 from sla_planner.planning._learning import forms
@@ -21,7 +21,9 @@ LATENCIES: dict[Role, tuple[Latency, ...]] = {
 _COARSE_RATES = np.geomspace(1e-5, 1e5, 100)
 _CURVE_POINTS = 96
 _FULL_FROM, _FULL_AT = 0.95, 1.2  # past its compute, cache or batch limit a replica queues without end
-_MAX_RELAXATIONS = 20
+_IDLE = np.array([1e-9])
+_MOST = 0.5
+_THROUGHPUT_LIMIT = 2.0  # unloaded latencies, on top of the objective
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class LatencyModel:
 
     @property
     def unloaded_s(self) -> float:
-        return self.correction * float(self.mean_s(np.array([TINY]))[0])
+        return self.correction * float(self.mean_s(_IDLE)[0])
 
     def mean_s(self, rates: Array) -> Array:
         return self.form.mean_s(self.coefficients, rates[:, None] * self.mix)
@@ -53,13 +55,15 @@ class LatencyModel:
         return self.form.misses(self.coefficients, load, self.lengths, self.limit_s / self.correction, tail)
 
     def within_reach(self, budget: float) -> "LatencyModel":
-        """Where an idle replica would overspend the budget, no count helps: size for a limit that can be met."""
-        model = self
-        for _ in range(_MAX_RELAXATIONS):
-            if model.misses(np.array([1e-9]))[0] <= budget:
-                break
-            model = replace(model, limit_s=2 * model.limit_s, unreachable=True)
-        return model
+        """The objective is out of reach where an idle replica would overspend the budget.
+
+        While most requests can still meet the limit, it stands. Otherwise the fleet is sized for throughput, under a
+        limit that leaves room for load.
+        """
+        model, unloaded = self, self.misses(_IDLE)[0]
+        if unloaded > _MOST:
+            model = replace(self, limit_s=_THROUGHPUT_LIMIT * self.unloaded_s + self.limit_s)
+        return replace(model, unreachable=True) if unloaded > budget else model
 
     def estimate(self, observed_s: float | None) -> LatencyEstimate:
         predicted_s = self.learner.latest_prediction_s(self.form)
@@ -78,7 +82,8 @@ class MissCurve:
 
     @property
     def capacity_per_s(self) -> float:
-        return float(self.rates[-1])
+        """Where half of the requests that could be on time are not."""
+        return float(np.interp((1 + self.shares[0]) / 2, self.shares, self.rates))
 
 
 def latency_models(policy: Policy, state: State) -> dict[Latency, LatencyModel]:

@@ -8,17 +8,17 @@ import numpy as np
 from sla_planner.planning._arrays import TINY, Array
 from sla_planner.planning._decision import Latency
 from sla_planner.planning._evidence import queue_of
-from sla_planner.planning._forecast import SCENARIO_WEIGHTS, forecast
+from sla_planner.planning._forecast import forecast
 from sla_planner.planning._gpus import gpus_of
 from sla_planner.planning._learning import felt_cycles
 from sla_planner.planning._load import REQUESTS
 from sla_planner.planning._model import LATENCIES, LatencyModel, miss_curve
 from sla_planner.planning._snapshot import Snapshot, Workload
+from sla_planner.planning._spread import SCENARIO_WEIGHTS
 from sla_planner.planning._state import State
 from sla_planner.policy import Policy, Role
 
 _MAX_HORIZON_CYCLES = 120
-_SPILL = 0.0
 _MAX_COUNTS = 48
 _MIN_DRAIN_CYCLES = 8
 _BEYOND_SEEN = 1.3  # a shrink may raise a replica's load this far above the most that it has carried
@@ -36,6 +36,7 @@ class Outlook:
     unloaded: float  # the share that no count would save
     forecast_per_s: float  # in requests of the present mix
     busiest_per_s: float
+    burstiness: float  # the load that a request meets, over the mean load
     capacity_per_s: float  # of one replica
     gpus: int  # of one replica; 1 where that is unknown
     fewest_proven: int  # below this, each replica would carry more than the model has seen
@@ -60,7 +61,9 @@ def outlook_of(
     series = loads @ work
     times_s = snapshot.time_s + cycle_s * (np.arange(1 - len(series), horizon + 1) - 0.5)
     memory_s = policy.spec.objective.ttft_s if role is Role.PREFILL else state.lifetime_s or 0.0
-    expected = forecast(series, horizon, felt_cycles(memory_s, cycle_s), state.demand.earlier_days(work, times_s))
+    expected = forecast(
+        series, horizon, cycle_s, felt_cycles(memory_s, cycle_s), state.demand.earlier_days(work, times_s)
+    )
 
     # A queue is demand too: it is to be worked off soon after new replicas are up.
     backlog_per_s = queue_of(role, snapshot.readings) / drain_s(startup_s, cycle_s)
@@ -70,8 +73,7 @@ def outlook_of(
     counts = _counts(scenarios.max() / curve.capacity_per_s, workload.desired, component.max_replicas)
     requests = (scenarios + TINY) * SCENARIO_WEIGHTS
     requests /= requests.sum(axis=1, keepdims=True)
-    missed = curve.at(scenarios[..., None] / counts)
-    shares = np.einsum("lsn,ls->ln", missed * (1 + _SPILL * missed), requests)
+    shares = np.einsum("lsn,ls->ln", curve.at(scenarios[..., None] / counts), requests)
 
     proven = _BEYOND_SEEN * model.learner.highest_work(work)
     return Outlook(
@@ -81,6 +83,7 @@ def outlook_of(
         unloaded=float(curve.shares[0]),
         forecast_per_s=expected.mean,
         busiest_per_s=float(scenarios[1] @ SCENARIO_WEIGHTS),
+        burstiness=float(requests[0] @ scenarios[0] + TINY) / float(SCENARIO_WEIGHTS @ scenarios[0] + TINY),
         capacity_per_s=curve.capacity_per_s,
         gpus=gpus_of(policy, role, workload) or 1,
         fewest_proven=math.ceil(min(expected.mean / max(proven, TINY), workload.desired)),

@@ -25,7 +25,7 @@ from sla_planner.planning._state import ComponentMemory, State
 from sla_planner.policy import Policy, Role
 
 ASSUMED_STARTUP_S = 120.0  # a mid-sized model loading from a local disk
-_DELAY_CYCLES = 4  # the forecast already looks a start-up ahead, so this only rides out its jitter
+_DELAY_CYCLES = 2  # the forecast already looks a start-up ahead, so this only rides out its jitter
 _IDLE_CYCLES = 20
 _SLACK_CYCLES = 20
 _PRESSED_CYCLES = 3  # a queue that lasts this long overrules a model that sees no need
@@ -73,7 +73,7 @@ def decide_count(
     if outlook and proposal.reason is Reason.SIZED:
         proposal = _require_experience(proposal, outlook, symptoms, memory)
     delay_s = policy.spec.scale_down_delay_s
-    delay_s = _DELAY_CYCLES * now.state.clock.cycle_s * 0.99 if delay_s is None else delay_s
+    delay_s = (_DELAY_CYCLES - 0.5) * now.state.clock.cycle_s if delay_s is None else delay_s
     memory = replace(memory, wanted=remember(memory.wanted, time_s, proposal.replicas, delay_s))
     if proposal.reason is Reason.SIZED:  # the other reasons to shrink have each waited already
         proposal = hold_recent_peak(proposal, memory.wanted, time_s)

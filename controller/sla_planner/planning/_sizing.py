@@ -11,21 +11,28 @@ import numpy as np
 from sla_planner.planning._arrays import Array
 from sla_planner.planning._outlook import Outlook
 
-_PRICE_SCALE = 0.25  # 1/k, for a request's GPU time on a saturated replica
+_PRICE_SCALE = 0.27  # 1/k, for a request's GPU time on a saturated replica
 _WORST_MOMENT = 3.0  # in budgets: a quiet hour's users are not given up because they are few
 _KEEP_PREMIUM = 1.5  # a running replica is worth more than a new one, whose start-up must be paid for
 
 
 def miss_price(outlooks: list[Outlook], budget: float, urgency: float) -> float:
     """In GPU-seconds a request."""
-    return _PRICE_SCALE * urgency * sum(outlook.gpus / outlook.capacity_per_s for outlook in outlooks) / budget
+    return (
+        _PRICE_SCALE
+        * urgency
+        * sum(outlook.gpus * outlook.burstiness / outlook.capacity_per_s for outlook in outlooks)
+        / budget
+    )
 
 
 def best_count(outlook: Outlook, current: int, price: float, budget: float) -> int:
     """Add for the load one start-up ahead; remove only what no moment until then would want."""
 
     def cheapest(shares: Array, price_per_s: float) -> int:
-        tolerable = shares <= max(outlook.unloaded + _WORST_MOMENT * budget, shares[-1])
+        tolerable = shares <= outlook.unloaded + _WORST_MOMENT * budget
+        if not tolerable.any():
+            return int(outlook.counts[-1])
         cost = np.where(tolerable, outlook.gpus * outlook.counts, np.inf) + price_per_s * shares
         return int(outlook.counts[np.argmin(cost)])
 

@@ -40,7 +40,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
 
     outlooks = _outlooks(now, models) if doubt is None else {}
     if outlooks:
-        now = replace(now, price=_price(now, outlooks))
+        now = replace(now, price=_price(now, outlooks, models))
     workloads = {role: workload for role, workload in snapshot.workloads.items() if isinstance(workload, Workload)}
     counts = {role: decide_count(now, role, workload, outlooks.get(role)) for role, workload in workloads.items()}
     proposals = {role: proposal for role, (proposal, _) in counts.items()}
@@ -113,11 +113,13 @@ def _outlooks(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role,
     }
 
 
-def _price(now: Situation, outlooks: dict[Role, Outlook]) -> float:
+def _price(now: Situation, outlooks: dict[Role, Outlook], models: dict[Latency, LatencyModel]) -> float:
     state, budget = now.state, 1 - now.policy.spec.objective.attainment
     cycle_s = state.clock.cycle_s
     requests_a_cycle = float(state.demand.recent(cycle_s)[-60:, REQUESTS].mean()) * cycle_s
-    return miss_price(list(outlooks.values()), budget, state.budget.urgency(budget, requests_a_cycle))
+    hopeless = any(model.unreachable for model in models.values())  # a debt that no count can repay is not chased
+    urgency = 1.0 if hopeless else state.budget.urgency(budget, requests_a_cycle)
+    return miss_price(list(outlooks.values()), budget, urgency)
 
 
 def _expected_misses(outlook: Outlook | None, proposal: Proposal) -> dict[int, float]:
@@ -176,7 +178,7 @@ def _notes(now: Situation, models: dict[Latency, LatencyModel]) -> Iterator[Caus
     for name, model in models.items():
         if model.unreachable:
             detail = f"{name.upper()} averages {model.unloaded_s * 1000:.0f} ms on an idle replica"
-            yield Cause(Reason.OBJECTIVE_UNREACHABLE, f"{detail}; sizing for {model.limit_s * 1000:.0f} ms instead")
+            yield Cause(Reason.OBJECTIVE_UNREACHABLE, f"{detail}; sizing to stay under {model.limit_s * 1000:.0f} ms")
     if (
         spec.scale_to_zero
         and now.evidence.grade is Grade.IDLE

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sla_planner.planning._decision import Latency
 from sla_planner.planning._evidence import Evidence, Grade, in_flight, known, last_role
-from sla_planner.planning._load import OUTPUT, REQUESTS
+from sla_planner.planning._load import OUTPUT
 from sla_planner.planning._model import LatencyModel
 from sla_planner.planning._reasons import Reason
 from sla_planner.planning._snapshot import Cause, Histogram, Missing, Snapshot
@@ -14,7 +14,7 @@ from sla_planner.policy import Policy
 _GOOD_CYCLES = 3
 _STUCK_CYCLES = 8
 _STUCK_UNSEEN_S = 120  # with no token counter, only a finished request shows life, and one may take this long
-_IMPLAUSIBLE = 5  # times more in flight than the arrivals could explain
+_SURE_TO_FINISH = 10  # when this many requests are due to finish in a window, some do
 _PROVING_RANGE = 1.5  # between the loads seen, before latency can be split into a floor and the part load adds
 _LIGHT_BATCH = 2.0
 
@@ -47,13 +47,11 @@ def cross_checked(policy: Policy, snapshot: Snapshot, evidence: Evidence, state:
         if silent_s >= max(_STUCK_CYCLES * cycle_s, unseen_s):
             detail = f"{in_flight(snapshot.readings):.0f} requests in flight and no output for {silent_s:.0f} s"
             return Evidence(Grade.PARTIAL, Cause(Reason.ENGINE_STUCK, detail))
-    running, ready = known(engine.running), state.components[last_role(policy)].ready[-1]
-    if running and state.lifetime_s and len(state.demand.cycles):
-        lifetime_s = state.lifetime_s + policy.spec.objective.ttft_s
-        arrivals = state.demand.cycles[-int(_STUCK_CYCLES + 5 * lifetime_s / cycle_s) :, REQUESTS].max()
-        if running > _IMPLAUSIBLE * (arrivals * lifetime_s + ready) and not snapshot.readings.traffic.arrivals_per_s:
-            detail = f"the engines run {running:.0f} requests, but none is seen to arrive"
-            return Evidence(Grade.PARTIAL, Cause(Reason.CONTRADICTORY_DATA, detail))
+    readings, running = snapshot.readings, known(engine.running) or 0.0
+    unseen = readings.traffic.arrivals_per_s == 0 and readings.traffic.completions_per_s == 0
+    if unseen and state.lifetime_s and running * min(readings.window_s / state.lifetime_s, 1) > _SURE_TO_FINISH:
+        detail = f"the engines run {running:.0f} requests, but none is seen to arrive or finish"
+        return Evidence(Grade.PARTIAL, Cause(Reason.CONTRADICTORY_DATA, detail))
     return evidence
 
 

@@ -1,0 +1,67 @@
+"""How far load may stray from a forecast, as a few weighted scenarios. Like the forecast, it works on square roots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from sla_planner.planning._arrays import Array, recency, weighted_mean, weighted_quantiles
+
+# The scenarios stand at these normal deviates: evenly in value rather than in probability, so that the tail shows.
+_DEVIATES = np.linspace(-2.0, 3.25, 15)
+SCENARIO_WEIGHTS: Array = np.diff(ndtr(np.r_[-np.inf, (_DEVIATES[1:] + _DEVIATES[:-1]) / 2, np.inf]))
+_QUARTILES, _PROBABILITIES = np.array([0.25, 0.5, 0.75]), ndtr(_DEVIATES)
+
+MIN_SCORED = 6
+SURPRISE_DEVIATIONS = 3.0
+_HALF_LIFE = 120
+_CYCLES_A_DEGREE = 8  # cycles of history for each degree of freedom of Student's t
+# Until traffic has shown otherwise, it is presumed able to drift this far (as a root) within a slow start-up. The doubt
+# shrinks with the square of a shorter one: the load moves less, and a wrong guess is mended sooner.
+_DRIFT, _SLOW_START_S = 0.33, 480
+_DRIFT_HORIZONS = 8  # the presumption has half its weight after this many horizons of history
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    errors: Array  # one for each scenario
+    deviation: float  # of the ordinary errors
+    noise: Array  # the part of `errors` that changes from one cycle to the next
+    drift: Array  # relative to the level
+    peak: float
+
+    def around(self, levels: Array) -> Array:
+        """A row of scenarios for each level.
+
+        A swing may take the load back to the highest that it has been, but only noise and drift come on top of that.
+        """
+        levels = levels[:, None]
+        seen = np.minimum(self.errors, np.maximum(self.noise, self.peak - levels))
+        roots: Array = np.maximum(levels + np.sign(_DEVIATES) * np.hypot(seen, self.drift * levels), 0.0)
+        return roots
+
+
+def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float) -> Spread:
+    """From a forecaster's past errors on this series.
+
+    One step up in load makes a horizon's worth of large errors. One event is not a pattern, so that many are cut down
+    to the next largest. A short record cannot show a tail, so Student's t of the same width lies under it.
+    """
+    changes = np.abs(roots[1:] - roots[:-1])
+    jitter = 0.886 * weighted_mean(changes, recency(len(changes), _HALF_LIFE / 2)) if len(changes) else 0.0
+    student = _DEVIATES * (1 + _DEVIATES**2 / (4 * max(len(roots) / _CYCLES_A_DEGREE, 4)))
+    noise = jitter * np.maximum(student, 0)
+    unproven = _DRIFT_HORIZONS / (_DRIFT_HORIZONS + len(errors) / horizon)
+    drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * np.sqrt(unproven)
+    if len(errors) < MIN_SCORED:
+        return Spread(student * jitter, jitter, noise, drift, float(roots.max()))
+
+    weights = recency(len(errors), _HALF_LIFE)
+    errors = errors - weighted_mean(errors, weights)
+    quantiles = weighted_quantiles(errors, weights, np.concatenate([_QUARTILES, _PROBABILITIES]))
+    (low, middle, high), seen = quantiles[:3], quantiles[3:]
+    deviation = max(float(high - low) / 1.349, jitter)
+    runner_up = np.sort(errors)[-min(horizon + 3, len(errors))]
+    usual = np.minimum(seen, max(runner_up, middle + SURPRISE_DEVIATIONS * deviation))
+    usual = np.where(_DEVIATES > 1, np.maximum(usual, student * jitter), usual)
+    return Spread(usual, deviation, noise, drift, float(roots.max()))

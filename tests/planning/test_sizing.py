@@ -1,0 +1,173 @@
+"""Sizing by the model: what follows load, and what must not."""
+
+import math
+
+import pytest
+
+from sla_planner.planning import Reason, describe, model_of
+from tests.planning.world import D, P, World, noted, policy, reasons, trained, with_engine, with_traffic, with_workload
+
+
+@pytest.mark.parametrize("cycle_s", [1, 15, 60])
+def test_replicas_follow_load_up_and_down_at_any_interval(cycle_s):
+    world = trained(20, cycle_s=cycle_s, startup_s=3 * cycle_s)
+    low = world.decisions[-1].targets
+    high = world.run(70, 50).targets
+    assert all(high[role] >= 2 * low[role] for role in (P, D))
+    assert high[P] <= 14  # 7 replicas would be saturated
+    again = world.run(20, 50).targets
+    assert all(again[role] <= low[role] + 2 for role in (P, D))
+
+
+def test_an_oversized_fleet_shrinks_and_still_meets_the_objective():
+    world = World(ready={P: 20, D: 20})
+    decision = world.run(30, 240)
+    assert decision.targets[P] <= 6
+    assert decision.targets[D] <= 7
+    assert decision.attainment >= 0.95
+    assert any(Reason.EXTRAPOLATING in reasons(earlier, P) for earlier in world.decisions)
+
+
+def test_a_stricter_objective_buys_more_replicas():
+    def replica_cycles(attainment):
+        world = trained(
+            40, ready={P: 8, D: 8}, policy=policy(objective={"ttft": "500ms", "itl": "50ms", "attainment": attainment})
+        )
+        world.run(40, 60)
+        return sum(world.targets(P, 60) + world.targets(D, 60))
+
+    assert replica_cycles("99.5%") > replica_cycles("90%")
+
+
+def test_long_prompts_grow_prefill_and_not_decode():
+    world = trained(10, output_tokens=20, ready={P: 2, D: 1})
+    world.input_tokens = 6000
+    decision = world.run(10, 40)
+    assert decision.targets[P] >= 4
+    assert decision.targets[D] == 1
+    assert reasons(decision, P)[0] is Reason.SIZED
+
+
+def test_cached_prompt_tokens_cost_no_prefill():
+    world = trained(40, ready={P: 6, D: 8})
+    before = world.decisions[-1]
+    world.cached_share = 0.8
+    after = world.run(40, 60)
+    assert after.targets[P] <= before.targets[P] / 2
+    assert after.components[P].demand_tokens_per_s < 0.3 * before.components[P].demand_tokens_per_s
+    assert abs(after.targets[D] - before.targets[D]) <= 1
+
+
+@pytest.mark.parametrize(("limit", "fewest"), [({"batch_limit": 10}, 10), ({"kv_capacity_tokens": 21_000}, 10)])
+def test_the_batch_limit_and_the_kv_cache_cap_what_a_replica_takes(limit, fewest):
+    world = World(ready={P: 4, D: 14})
+    decision = world.run(20, 80, lambda snapshot: with_engine(snapshot, D, **limit))
+    assert decision.targets[D] >= fewest  # about 105 requests of 2100 tokens are in flight; latency alone wants 4
+
+
+def test_arrivals_are_sized_for_and_not_completions():
+    world = World(ready={P: 2, D: 8}, input_tokens=7200, policy=policy(objective={"ttft": "2s", "itl": "50ms"}))
+    decision = world.run(20)
+    assert world.snapshots[-1].readings.traffic.completions_per_s == pytest.approx(6, abs=0.1)
+    assert decision.targets[P] >= 7
+    assert reasons(decision, P) == [Reason.UNDER_PRESSURE]
+
+
+def test_starting_replicas_are_capacity_on_its_way():
+    world = World(ready={P: 2, D: 8}, startup_s=900, seed=None)
+    world.run(25, 30)
+    assert set(world.targets(P, 30)) <= {3, 4}
+
+
+def test_a_rollout_surge_leaves_the_target_alone():
+    world = trained(20, seed=None)
+    before = world.run(20, 20).targets
+    world.run(20, 10, lambda snapshot: with_workload(snapshot, P, ready=before[P] + 1, draining=1))
+    assert set(world.targets(P, 10)) == {before[P]}
+
+
+def test_a_queue_at_the_gateway_counts():
+    world = trained(20, seed=None)
+    before = world.decisions[-1].targets[P]
+    assert world.run(20, 4, lambda snapshot: with_traffic(snapshot, gateway_queue=2000.0)).targets[P] > before
+
+
+def test_a_queue_forbids_a_shrink_however_empty_the_cache():
+    world = World(ready={P: 4, D: 12}, seed=None)
+    world.run(20, 60, act=False)
+    assert world.decisions[-1].targets[D] < 12
+    decision = world.run(20, 1, lambda snapshot: with_engine(snapshot, D, waiting=15.0, kv_usage=0.16))
+    assert decision.targets[D] == 12
+    assert reasons(decision, D)[-1] is Reason.UNDER_PRESSURE
+
+
+def test_an_unreachable_objective_is_reported_and_not_chased():
+    world = World(input_tokens=12_000, ready={P: 6, D: 2})  # a prompt alone takes 550 ms
+    decision = world.run(5, 240)
+    assert Reason.OBJECTIVE_UNREACHABLE in noted(decision)
+    assert 3 <= decision.targets[P] <= 9
+    assert "ObjectiveUnreachable" in describe(world.policy, decision)
+
+
+def test_an_itl_missed_only_through_load_is_not_called_unreachable():
+    world = World(ready={P: 8, D: 2}, seed=None)
+    decision = world.run(30, 120)
+    assert Reason.OBJECTIVE_UNREACHABLE not in noted(decision)
+    assert decision.components[D].latencies["itl"].observed_s < 0.05
+
+
+def test_a_slower_fleet_raises_the_correction_and_the_count_until_a_refit_absorbs_it():
+    world = trained(40, ready={P: 8, D: 8})
+    before = world.run(40, 60)
+    world.slowdown = 1.3
+    early = world.run(40, 8)
+    assert early.components[D].latencies["itl"].correction > 1.15
+    assert early.targets[D] > before.targets[D]
+    late = world.run(40, 120)
+    assert late.components[D].latencies["itl"].correction == pytest.approx(1, abs=0.05)
+    assert late.components[D].latencies["itl"].observed_s < 0.05
+
+
+def test_a_faster_fleet_lowers_the_correction():
+    world = trained(40, ready={P: 8, D: 8})
+    world.slowdown = 0.7
+    assert world.run(40, 8).components[D].latencies["itl"].correction < 0.85
+
+
+def test_a_warming_pod_is_not_learned_from():
+    world = trained(20, seed=None)
+    before = model_of(world.state).step_time_s(20, 2100)
+    world.ready[D] += 1
+    world.slowdown = 8
+    decision = world.run(2, 4, act=False)
+    assert decision.components[D].latencies["itl"].correction == pytest.approx(1, abs=0.03)
+    assert model_of(world.state).step_time_s(20, 2100) == pytest.approx(before, rel=0.03)
+
+
+def test_a_new_pod_template_is_learned_afresh():
+    world = trained(20)
+    world.template, world.slowdown = "b", 0.5
+    assert world.run(20).fallback.reason is Reason.LEARNING
+    decision = world.run(20, 30)
+    assert decision.fallback is None
+    itl = decision.components[D].latencies["itl"]
+    assert itl.predicted_s == pytest.approx(itl.observed_s, rel=0.15)
+
+
+def test_a_learned_wave_is_met_ahead_of_time():
+    world = World(ready={P: 8, D: 10}, startup_s=120)
+    for cycle in range(240):
+        world.run(35 - 25 * math.cos(2 * math.pi * cycle / 60))
+    last = world.decisions[-60:]
+    assert sum(d.miss_share * d.arrivals_per_s for d in last) / sum(d.arrivals_per_s for d in last) < 0.08
+    assert min(world.targets(D, 60)) <= max(world.targets(D, 60)) / 2
+
+
+def test_the_sentence_gives_the_change_and_its_ground():
+    world = trained(20, seed=None)
+    decision = world.run(45, 2, act=False)
+    sentence = describe(world.policy, decision)
+    part = decision.components[P]
+    assert sentence.startswith(f"serving/llama: prefill {part.current} -> {part.target}: ")
+    assert "after the 60 s start-up" in sentence
+    assert part.expected_misses[part.current] > part.expected_misses[part.target]
