@@ -1,10 +1,11 @@
 """The planner as a process: putting its parts together, cycling until it is interrupted, and taking them apart."""
 
+import gc
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from threadpoolctl import threadpool_limits
@@ -26,6 +27,10 @@ from sla_planner.records import Recorder
 
 _log = logging.getLogger(__name__)
 
+# Python looks for garbage after every 700 allocations, which at 500 policies took a fifth of the CPU. Little of what a
+# cycle allocates refers to itself, so it is enough to look after each cycle, and after this many within one.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+
 
 def run(settings: Settings) -> None:
     """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over."""
@@ -38,7 +43,7 @@ def run(settings: Settings) -> None:
     stopping = threading.Event()
 
     with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1))  # the fits are tiny, and idle BLAS threads spin
+        stack.enter_context(_frugal_interpreter())
         cluster = stack.enter_context(connect(settings.kubeconfig))
         entries = _open_source(stack, cluster, policies, settings)
         lease = Lease(cluster.api, *lease_name, settings.shard, exporter.count_error) if lease_name else None
@@ -67,7 +72,21 @@ def run(settings: Settings) -> None:
             started = time.monotonic()
             exporter.set_leader(leading())
             _run_cycle(cycle, entries, health, exporter)
+            gc.collect()
             time.sleep(max(0.0, started + settings.interval_s - time.monotonic()))
+
+
+@contextmanager
+def _frugal_interpreter() -> Iterator[None]:
+    usual_thresholds = gc.get_threshold()
+    gc.freeze()  # the imported modules are no garbage
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        with threadpool_limits(1):  # the fits are tiny, and idle BLAS threads spin
+            yield
+    finally:
+        gc.set_threshold(*usual_thresholds)
+        gc.unfreeze()
 
 
 def _open_source(

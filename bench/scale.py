@@ -1,0 +1,342 @@
+"""One planner process on 50 and on 500 policies, with a real API server and a real Prometheus.
+
+    python -m bench.scale
+
+Every policy has a prefill and a decode Deployment with real Pods, and each Pod is a scrape target. The metrics are
+simulated: one fleet for each engine, shown under every model's name. It exits 0 when all the limits hold.
+"""
+
+import argparse
+import json
+import re
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+import requests
+
+from tests.kube.objects import POLICY_CRD, api_proxy
+from tests.stack import Cluster, Prometheus, deployment, wait_for
+from tests.stack.exposition import ExposedFleet
+from tests.stack.faults import FaultProxy
+from tests.stack.kubelet import Kubelet, is_ready
+from tests.stack.planner import Planner
+from tests.stack.serving import DISAGGREGATED, policy
+
+INTERVAL_S = 15
+NAMESPACES = 10
+ENGINES = ("dynamo", "vllm", "sglang")
+RATE_PER_REPLICA = 4.0
+SETUP_TIMEOUT_S = 3600
+# A warm start reads the last hour in detail. That is 6 GB of text for 500 policies, so only some have all of it.
+LONG_HISTORIES, LONG_HISTORY_S, SHORT_HISTORY_S = 50, 3600, 360
+
+CPU_LIMIT_S = 5.0
+MEMORY_LIMIT_MB = 400
+REQUEST_GROWTH_LIMIT = 1.5  # for ten times the policies; the watches' renewals do not line up with the cycles
+RANGE_QUERY_LIMIT = 10  # at once: half of what Prometheus runs by default
+
+
+@dataclass(frozen=True)
+class Model:
+    namespace: str
+    name: str
+    engine: str
+    pods: dict  # the real names, by the names that they have in the engine's simulated fleet
+
+    def own(self, text):
+        """A simulated fleet's metrics, as this model's."""
+        for simulated, real in {"@namespace": self.namespace, "@model": self.name, **self.pods}.items():
+            text = text.replace(simulated, real)
+        return text
+
+
+@dataclass(frozen=True)
+class Figures:
+    cpu_s: float
+    mean_cycle_s: float
+    late_cycles: int
+    peak_mb: float
+    queries: float
+    reads: float
+    writes: float
+    trusted_share: float
+    first_decision_s: float
+    all_deciding_s: float
+    warm_s: float
+    range_queries: int
+    range_queries_at_once: int
+    longest_gap_s: float
+
+
+ROWS = {
+    "cpu_s": "Planner's CPU a cycle (s)",
+    "mean_cycle_s": "Mean cycle (s)",
+    "late_cycles": "Cycles over the interval, warm start included",
+    "peak_mb": "Peak memory, warm start included (MB)",
+    "queries": "Prometheus queries a cycle",
+    "reads": "Kubernetes reads a cycle",
+    "writes": "Kubernetes writes a cycle",
+    "trusted_share": "Share of policies with a trusted model",
+    "first_decision_s": "Launch to the first decision (s)",
+    "all_deciding_s": "Launch to every policy deciding (s)",
+    "warm_s": "Launch to the end of the warm start (s)",
+    "range_queries": "Range queries",
+    "range_queries_at_once": "Most range queries at once",
+    "longest_gap_s": "Longest gap between a policy's decisions (s)",
+}
+
+
+class Fleets:
+    """One simulated fleet for each engine, first through the past and then in real time."""
+
+    def __init__(self, replicas):
+        self._rate_per_s = RATE_PER_REPLICA * replicas
+        self._fleets = {engine: ExposedFleet(engine, DISAGGREGATED, model="@model") for engine in ENGINES}
+        for fleet in self._fleets.values():
+            for role in DISAGGREGATED:
+                fleet.set_pods(role, [f"@{role}-{number}@" for number in range(replicas)])
+        self._lock = threading.Lock()
+        self._now_s = None
+
+    def write_history(self, models, path):
+        self._now_s = time.time()
+        ordered = sorted(models, key=lambda model: (model.namespace, model.name))
+        with path.open("w") as file:
+            for ago_s in range(LONG_HISTORY_S, -1, -INTERVAL_S):
+                texts = {}
+                for engine, fleet in self._fleets.items():
+                    fleet.advance(INTERVAL_S, self._rate_per_s)
+                    texts[engine] = "".join(_samples(fleet, round(self._now_s - ago_s)))
+                running = ordered if ago_s <= SHORT_HISTORY_S else ordered[:LONG_HISTORIES]
+                file.writelines(model.own(texts[model.engine]) for model in running)
+            file.write("# EOF\n")
+        return path
+
+    def page(self, engine, pod):
+        with self._lock:
+            if (elapsed_s := time.time() - self._now_s) > 0.25:
+                self._now_s += elapsed_s
+                for fleet in self._fleets.values():
+                    fleet.advance(elapsed_s, self._rate_per_s)
+            fleet = self._fleets[engine]
+            return fleet.metrics(pod) if pod in fleet.workers else fleet.frontend_metrics()
+
+
+def _target_labels(namespace, pod):
+    return {"namespace": namespace, "pod": pod, "job": "engines", "instance": pod}
+
+
+def _samples(fleet, time_s):
+    pages = {pod: worker.page for pod, worker in fleet.workers.items()}
+    for pod, page in (pages | ({"@frontend@": fleet.frontend} if fleet.engine == "dynamo" else {})).items():
+        labels = ",".join(f'{name}="{value}"' for name, value in _target_labels("@namespace", pod).items())
+        yield f"up{{{labels}}} 1 {time_s}\n" + page.text(f"{labels},", f" {time_s}")
+
+
+class RangeQueries:
+    """Stands in a proxy's path, and counts the range queries that are under way."""
+
+    def __init__(self, prometheus_url):
+        self.total = self.at_once = self.most_at_once = 0
+        self.last_at = time.monotonic()
+        self._url, self._lock = prometheus_url, threading.Lock()
+
+    def __call__(self, request):
+        if "query_range" not in request.path:
+            return None
+        self._count(+1)
+        try:
+            reply = requests.post(f"{self._url}/api/v1/query_range", data=request.params, timeout=300)
+            return reply.status_code, reply.content
+        finally:
+            self._count(-1)
+
+    def _count(self, change):
+        with self._lock:
+            self.at_once += change
+            self.total += change > 0
+            self.most_at_once, self.last_at = max(self.most_at_once, self.at_once), time.monotonic()
+
+
+def create_models(cluster, count, replicas):
+    cluster.apply(POLICY_CRD)
+    namespaces = [cluster.new_namespace() for _ in range(NAMESPACES)]
+    names = [f"model-{number}" for number in range(count)]
+
+    def populate(index):
+        namespace, own = namespaces[index], names[index::NAMESPACES]
+        workloads = [deployment(f"{name}-{role}", replicas) for name in own for role in DISAGGREGATED]
+        cluster.apply(*workloads, *(policy(namespace, name) for name in own), namespace=namespace)
+        kubelet = Kubelet(cluster, namespace, startup_s=0)
+
+        def ready_pods():
+            kubelet.sync()
+            pods = cluster.request("GET", f"/api/v1/namespaces/{namespace}/pods").json()["items"]
+            return sum(map(is_ready, pods)) == len(workloads) * replicas and [pod["metadata"]["name"] for pod in pods]
+
+        pods = wait_for(ready_pods, "the pods", SETUP_TIMEOUT_S)
+        return [_model(namespace, name, ENGINES[index % len(ENGINES)], pods) for name in own]
+
+    with ThreadPoolExecutor(2) as pool:
+        return [model for models in pool.map(populate, range(NAMESPACES)) for model in models]
+
+
+def _model(namespace, name, engine, pods):
+    real = {"@frontend@": f"{name}-frontend"} if engine == "dynamo" else {}
+    for role in DISAGGREGATED:
+        own = [pod for pod in pods if pod.startswith(f"{name}-{role}-")]
+        real |= {f"@{role}-{number}@": pod for number, pod in enumerate(own)}
+    return Model(namespace, name, engine, real)
+
+
+@contextmanager
+def scraped(prometheus, fleets, models):
+    owners = {f"/{pod}": (model, simulated) for model in models for simulated, pod in model.pods.items()}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            model, simulated = owners[self.path]
+            self.send_response(200)
+            self.send_header("Content-Type", "text/plain; version=0.0.4")
+            self.end_headers()
+            self.wfile.write(model.own(fleets.page(model.engine, simulated)).encode())
+
+        def log_message(self, *_):
+            pass
+
+    ThreadingHTTPServer.request_queue_size = 1024
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        targets = [
+            (address, _target_labels(model.namespace, path[1:]) | {"__metrics_path__": path})
+            for path, (model, _) in owners.items()
+        ]
+        prometheus.set_targets(targets)
+        wait_for(
+            lambda: prometheus.value("count(count_over_time(scrape_duration_seconds[2m]) >= 4)") == len(targets),
+            "every pod to be scraped",
+            SETUP_TIMEOUT_S,
+        )
+        yield
+        server.shutdown()
+
+
+class Log:
+    """When each policy was decided, read from the planner's log as it grows."""
+
+    def __init__(self, planner):
+        self.decided_at = {}
+        self._planner, self._read = planner, 0
+
+    def follow(self):
+        assert self._planner.running, self._planner.output()[-4000:]
+        text = self._planner.output()
+        end = text.rfind("\n") + 1
+        for line in map(json.loads, text[self._read : end].splitlines()):
+            if "targets" in line:
+                self.decided_at.setdefault(line["policy"], []).append(time.monotonic())
+        self._read = end
+
+    def wait_until(self, condition, what):
+        wait_for(lambda: self.follow() or condition() or time.sleep(0.3), what, SETUP_TIMEOUT_S)
+
+    def wait_cycles(self, count):
+        """Until every policy has been decided `count` more times."""
+        goals = {key: len(times) + count for key, times in self.decided_at.items()}
+        self.wait_until(lambda: all(len(self.decided_at[key]) >= goals[key] for key in goals), f"{count} cycles")
+
+
+def measure(count, options):
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster())
+        models = create_models(cluster, count, options.replicas)
+        fleets = Fleets(options.replicas)
+        prometheus = Prometheus(scrape_interval_s=INTERVAL_S)
+        prometheus.backfill(fleets.write_history(models, prometheus.directory / "past"))
+        stack.enter_context(prometheus)
+        stack.enter_context(scraped(prometheus, fleets, models))
+        metrics, api = stack.enter_context(FaultProxy(prometheus.url)), stack.enter_context(api_proxy(cluster))
+        metrics.intercept = RangeQueries(prometheus.url)
+        planner = Planner(api.kubeconfig, metrics.url, "--log-format=json", interval=f"{INTERVAL_S}s")
+        prometheus.set_targets([(f"127.0.0.1:{planner.port}", {"job": "planner"})], group="planner")
+        return watch_planner(stack.enter_context(planner), count, metrics, api, options.cycles)
+
+
+def watch_planner(planner, count, metrics, api, cycles):
+    launched_at, log, process, ranges = time.monotonic(), Log(planner), psutil.Process(planner.pid), metrics.intercept
+    log.wait_until(lambda: len(log.decided_at) == count, "every policy to decide")
+    log.wait_until(lambda: not ranges.at_once and time.monotonic() - ranges.last_at > 2 * INTERVAL_S, "the warm start")
+    log.wait_cycles(1)
+
+    def totals():
+        reads = sum(request.method == "GET" for request in api.requests)
+        return sum(process.cpu_times()[:2]), len(metrics.requests), reads, len(api.requests) - reads
+
+    def cycle_totals():
+        return planner.gauge("cycle_duration_seconds_sum"), planner.gauge("cycle_duration_seconds_count")
+
+    (seconds_before, cycles_before), before = cycle_totals(), totals()
+    log.wait_cycles(cycles)
+    cpu_s, queries, reads, writes = ((now - then) / cycles for now, then in zip(totals(), before, strict=True))
+    seconds, finished = cycle_totals()
+    firsts = [times[0] - launched_at for times in log.decided_at.values()]
+    return Figures(
+        cpu_s=cpu_s,
+        mean_cycle_s=(seconds - seconds_before) / (finished - cycles_before),
+        late_cycles=max(0, int(finished - planner.gauge("cycle_duration_seconds_bucket", le=f"{INTERVAL_S}.0"))),
+        peak_mb=int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{planner.pid}/status").read_text())[1]) * 1024 / 1e6,
+        queries=queries,
+        reads=reads,
+        writes=writes,
+        trusted_share=sum(value for _, value in planner.samples("model_trusted")) / count,
+        first_decision_s=min(firsts),
+        all_deciding_s=max(firsts),
+        warm_s=ranges.last_at - launched_at,
+        range_queries=ranges.total,
+        range_queries_at_once=ranges.most_at_once,
+        longest_gap_s=max(b - a for times in log.decided_at.values() for a, b in pairwise(times)),
+    )
+
+
+def checks(few, many, factor):
+    return {
+        f"a cycle takes at most {CPU_LIMIT_S:g} s of CPU": many.cpu_s <= CPU_LIMIT_S,
+        "every cycle ends within the interval": few.late_cycles == many.late_cycles == 0,
+        f"memory stays within {MEMORY_LIMIT_MB} MB": many.peak_mb <= MEMORY_LIMIT_MB,
+        "cost grows no faster than the policies": many.cpu_s <= factor * few.cpu_s
+        and many.peak_mb <= factor * few.peak_mb,
+        "queries do not grow with the policies": many.queries <= REQUEST_GROWTH_LIMIT * few.queries,
+        "reads do not grow with the policies": many.reads <= REQUEST_GROWTH_LIMIT * few.reads,
+        "the warm start does not flood Prometheus": 0 < many.range_queries_at_once <= RANGE_QUERY_LIMIT,
+        "the warm start holds up no policy that is ready": many.longest_gap_s < 2 * INTERVAL_S,
+        "the decisions measured are those of trusted models": min(few.trusted_share, many.trusted_share) >= 0.9,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--policies", type=int, nargs=2, default=(50, 500), metavar=("FEW", "MANY"))
+    parser.add_argument("--replicas", type=int, default=1, help="of each Deployment")
+    parser.add_argument("--cycles", type=int, default=6, help="measured after the warm start")
+    options = parser.parse_args()
+    few, many = (measure(count, options) for count in options.policies)
+    print(f"{'Policies':50}{options.policies[0]:>8}{options.policies[1]:>8}")
+    for field, title in ROWS.items():
+        print(f"{title:50}{getattr(few, field):8.4g}{getattr(many, field):8.4g}")
+    verdicts = checks(few, many, options.policies[1] / options.policies[0])
+    for claim, holds in verdicts.items():
+        print(f"{'ok  ' if holds else 'FAIL'} {claim}")
+    return 0 if all(verdicts.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
