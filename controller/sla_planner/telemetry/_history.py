@@ -18,7 +18,7 @@ from sla_planner.telemetry._subject import Subject, replica_of
 from sla_planner.telemetry._timing import past_timing
 
 # Steps in one stretch: at most a few megabytes a reply, whether for one policy or for many.
-_MOST_STEPS, _MOST_POLICY_STEPS = 1_500, 6_000
+_MOST_STEPS, _MOST_POLICY_STEPS = 1_500, 2_000
 _FEWEST_STEPS = 20  # a stretch that fails is halved down to this
 _LONGEST_STRETCH_S = 2 * 86_400  # Prometheus holds a query's samples in memory
 _GLANCES = 40  # times in a stretch at which all of Prometheus is searched for the policies' series
