@@ -140,7 +140,7 @@ def client_claims(answers, estimate):
     attainment = np.mean([answer.meets(TTFT_S, ITL_S) for answer in answers])
     objective = f"{ATTAINMENT:.0%} within TTFT {TTFT_S:g} s and ITL {ITL_S * 1000:g} ms"
     return [
-        (not broken, f"{len(broken)} of {len(answers):,} streams broke {sorted(set(broken))[:3] or ''}"),
+        (not broken, f"{len(broken)} of {len(answers):,} streams broke{''.join(f'; {why}' for why in broken[:3])}"),
         (attainment >= ATTAINMENT, f"the client's attainment is {attainment:.2%}; the objective is {objective}"),
         (abs(estimate - attainment) <= ESTIMATE_TOLERANCE, f"the planner's own estimate is {estimate:.2%}"),
     ]

@@ -17,10 +17,7 @@ from sla_planner.policy import Role, format_duration, parse_policy
 from sla_planner.records import duration, printable
 from sla_planner.telemetry import Connection, Telemetry
 
-_USUAL_LIMITS_S = {
-    "ttft": 1.0,
-    "itl": 0.05,
-}  # for interactive chat; a tighter objective is the user's choice to pay for
+_USUAL_TTFT_S, _USUAL_ITL_S = 1.0, 0.05  # for interactive chat; a tighter objective is the user's choice to pay for
 _HEADROOM = 1.5  # over today's mean: an objective closer than this leaves no room to batch or queue
 _SUGGESTED_MISSES = 0.02  # of the 5% allowed, for each of the two latencies
 _ROUND_LIMITS_S = tuple(float(f"{digits}e{power}") for power in range(-2, 4) for digits in (1, 1.5, 2, 3, 5, 7.5))
@@ -34,7 +31,7 @@ def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: C
     telemetry, now_s = Telemetry(prometheus), time.time()
     with connect(kubeconfig) as cluster:
         namespace = namespace or cluster.namespace
-        cluster.version()
+        cluster.version()  # fails at once where the survey would wait
         workloads = cluster.survey(namespace)
     groups, unpaired = group_by_model(list(find_workers(workloads, telemetry.discover(namespace, now_s))))
     if not groups:
@@ -91,8 +88,8 @@ def _lines(name: str, namespace: str, group: dict[Role, Worker], traffic: Traffi
     yield "spec:"
     yield "  mode: DryRun  # reports what it would do; change it to Scale when you trust it"
     yield "  objective:"
-    yield f"    ttft: {_suggestion(traffic.ttft_s, _USUAL_LIMITS_S['ttft'])}"
-    yield f"    itl: {_suggestion(traffic.itl_s, _USUAL_LIMITS_S['itl'])}"
+    yield f"    ttft: {_suggestion(traffic.ttft_s, _USUAL_TTFT_S)}"
+    yield f"    itl: {_suggestion(traffic.itl_s, _USUAL_ITL_S)}"
     yield "    attainment: 95%  # of requests must meet both"
     yield "  components:"
     for role, worker in group.items():
