@@ -54,7 +54,9 @@ def compare(name, scenario, size, folder):
     for key in ("planner", "fixed", "hpa"):
         ours, true = (comparison.alternatives[key].outcome.gpu_hours for comparison in (inferred, truth))
         cells.append(f"{ours:.1f} / {true:.1f} ({ours / true - 1:+.0%})")
-    warned = [word for word in ("poorly", "extrapolated") if any(word in warning for warning in inferred.warnings)]
+    warned = [
+        word for word in ("poorly", "bursts", "extrapolated") if any(word in warning for warning in inferred.warnings)
+    ]
     print(f"| `{name}` | {' | '.join(cells)} | {', '.join(warned)} |", flush=True)
 
 

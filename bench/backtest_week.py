@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.simulate_scaling import measure
+from bench.simulate_scaling import apart, measure
 from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
 from sla_planner.simulation._hardware import Hardware
@@ -22,17 +22,21 @@ from tests.stack import Prometheus, shared_data
 MAX_WALL_S, MAX_MEGABYTES = 120, 1000
 
 
-def main():
+def write_week(folder):
     hardware = Hardware(load_profile(shared_data() / "gpu" / "a100x4-llama70b"))
     trace = daily_trace(days=7, peak_per_s=8, input_tokens=1200, output_tokens=200)
     deployment = Deployment("week", "dynamo", {Role.PREFILL: 6, Role.DECODE: 6}, hardware, trace, 2.0, 0.06)
+    deployment.write_policy(folder)
+    with (folder / "week.om").open("w") as file:
+        deployment.record(file, int(time.time()) - 7 * DAY_S, scrape_s=15)
+        file.write("# EOF\n")
+
+
+def main():
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with (history := folder / "history.om").open("w") as file:
-            deployment.record(file, int(time.time()) - 7 * DAY_S, scrape_s=15)
-            file.write("# EOF\n")
-        with Prometheus(history=history) as prometheus:
-            options = "--policy", deployment.write_policy(folder), "--prometheus-url", prometheus.url
+        apart(write_week, folder := Path(name))
+        with Prometheus(history=folder / "week.om") as prometheus:
+            options = "--policy", folder / "week.yaml", "--prometheus-url", prometheus.url
             cost = measure("backtest", *options, "--since", "7d", "--json", "--report", folder / "report.html")
     result = json.loads(cost.output)
     print(f"{result['requests']:,} requests, decided every {result['interval_s']:g} s. {result['verdict']}\n{cost}")

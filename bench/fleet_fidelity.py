@@ -4,7 +4,7 @@ Fixed fleets are tried at the referee's best size and with one replica fewer of 
 is steepest. The planner runs as `simulate` runs it here, and through bench/referee_policy.py there. Exits 1 unless
 GPU-hours agree within 5%, and attainment within 3 points wherever either side is within 5 points of the objective.
 
-    pip install -r ../shared/referee/requirements.txt
+    pip install . -r ../shared/referee/requirements.txt    # in a virtual environment of its own
     python -m bench.fleet_fidelity [SCENARIO...]
 """
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,12 @@ def measure(*arguments):
     return Cost(output, time.monotonic() - started_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
+def apart(function, *arguments):
+    """Call it in another process. A child starts with its parent's peak memory, so this one must stay small."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(function, *arguments).result()
+
+
 def write_trace(path, requests):
     rng = np.random.default_rng(0)
     even_s = np.cumsum(rng.exponential(1 / MEAN_PER_S, requests))
@@ -64,7 +71,7 @@ def main():
     costs = []
     with tempfile.TemporaryDirectory() as folder:
         for requests in SIZES:
-            write_trace(path := Path(folder) / "trace.csv", requests)
+            apart(write_trace, path := Path(folder) / "trace.csv", requests)
             costs.append(cost := measure("simulate", path, *options))
             print(f"{requests:,} requests: {cost}. {json.loads(cost.output)['verdict']}", flush=True)
     small, large = costs

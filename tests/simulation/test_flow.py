@@ -61,3 +61,8 @@ def test_cached_prompts_and_burstier_arrivals_move_ttft(demand):
     plain = FlowService(demand, HARDWARE, [PREFILL, DECODE])
     cached = FlowService(replace(demand, cached_share=np.full(10, 0.8)), HARDWARE, [PREFILL, DECODE])
     assert 2 * mean_ttft_s(cached) < mean_ttft_s(plain) < mean_ttft_s(plain.tuned(8, overhead_s=0)) / 1.5
+
+
+def test_on_off_traffic_swings_and_sparse_random_traffic_does_not():
+    assert Demand.of(poisson_trace(*[(70, 8), (110, 0.1)] * 10), 15).swing > 0.6
+    assert Demand.of(poisson_trace((7200, 0.2)), 15).swing < 0.3

@@ -21,6 +21,7 @@ from sla_planner.telemetry import Connection, Subject, Telemetry
 _POOR_ATTAINMENT_GAP = 0.03
 _POOR_ERRORS = {"ttft": 0.3, "itl": 0.15}
 _EXTRAPOLATING = 1.25  # times the heaviest load that a replica was seen under
+_ON_OFF_SWING = 0.4  # Azure's coding trace, which is on-off, swings by about 1, and its chat trace by about 0.1
 _SHORT_HISTORY = 0.95  # of what was asked for
 
 
@@ -155,6 +156,11 @@ def _doubts(likeness: Likeness, history: History, planner: Outcome) -> Iterator[
         yield (
             "The simulation reproduces what ran poorly, so take these figures as rough. If the model, the engine or "
             "the GPUs changed in this period, choose a --since that starts after the change."
+        )
+    if likeness.service.demand.swing > _ON_OFF_SWING:
+        yield (
+            "The traffic comes in bursts, which metrics average away, so every simulated fleet may be too small. "
+            "Give simulate a request trace to be surer."
         )
     ratios = beyond_history(likeness.service, history, planner.replicas)
     if beyond := [f"{role} replicas {ratio:.1f} times" for role, ratio in ratios.items() if ratio > _EXTRAPOLATING]:

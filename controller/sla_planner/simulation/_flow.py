@@ -7,7 +7,7 @@ queues, first come first served, and its wait is added to TTFT.
 from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
-from math import isnan, log2
+from math import ceil, isnan, log2
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -45,6 +45,15 @@ class Demand:
         shapes = trace.input_tokens[drawn] / prompts[index], trace.output_tokens[drawn] / answers[index]
         return cls(interval_s, arrivals, prompts, answers, np.zeros(len(arrivals)), *(s / s.mean() for s in shapes))
 
+    @property
+    def swing(self) -> float:
+        """How far the rate moves from one minute to the next beyond chance, as a share of its mean."""
+        lag = ceil(60 / self.interval_s)
+        changes = self.arrivals[lag:] - self.arrivals[:-lag]
+        variance = np.nansum(changes**2) / 2 / max(int(np.isfinite(changes).sum()), 1)
+        mean = np.nanmean(self.arrivals)
+        return float(np.sqrt(max(variance - mean, 0)) / mean)
+
     def mix(self, index: int) -> Mix:
         prompt, answer = self.input_tokens.item(index), self.output_tokens.item(index)
         return Mix(max(prompt, 1), max(answer, 1), self.cached_share.item(index))
@@ -56,7 +65,7 @@ class FlowService:
         self.burstiness = 1.0  # the squared coefficient of variation of the gaps between arrivals: 1 is Poisson
         self.overhead_s = 0.0  # the part of TTFT that keeps no replica busy
         self.intervals, self.requests = len(demand.arrivals), float(np.nansum(demand.arrivals))
-        self._demand = demand
+        self.demand = demand
         self._input_shape, self._output_shape = (
             shape[KEPT].astype(np.float32) for shape in (demand.input_shape, demand.output_shape)
         )
@@ -89,7 +98,7 @@ class FlowService:
 
     def serve(self, ready: Mapping[Role, int]) -> Iterator[Period | None]:
         backlog = 0.0
-        for index, arrivals in enumerate(self._demand.arrivals.tolist()):
+        for index, arrivals in enumerate(self.demand.arrivals.tolist()):
             if isnan(arrivals):
                 yield None
                 continue
@@ -103,7 +112,7 @@ class FlowService:
     def _period(
         self, index: int, ready: Mapping[Role, int], capacities: dict[Role, float], backlog: float, served: float
     ) -> Period:
-        arrivals, mix = float(self._demand.arrivals[index]), self._mixes[index]
+        arrivals, mix = float(self.demand.arrivals[index]), self._mixes[index]
         prompts, answers = self._input_shape * mix.input_tokens, self._output_shape * mix.output_tokens
         bottleneck = min(capacities, key=capacities.__getitem__)
         left = backlog + arrivals - served
