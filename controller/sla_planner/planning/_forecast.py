@@ -19,6 +19,7 @@ from sla_planner.planning._spread import MIN_SCORED, SCENARIO_WEIGHTS, SURPRISE_
 _UNSCORED_MEMORY = 4  # the average that is used before any forecast can be scored
 _SCORE_HALF_LIFE = 60
 _SHARPNESS = 16  # a forecaster with 10% more squared error gets a fifth of the weight
+_SHORTFALL_CYCLES = 3
 _PATTERN_ADVANTAGE = 0.8  # a pattern is picked in hindsight, so it must win clearly
 
 
@@ -67,7 +68,10 @@ def forecast(
     if latest > max(path[0], felt[-6:].min()) + SURPRISE_DEVIATIONS * spread.deviation:
         path = np.maximum(path, latest)  # a step up, which the averages would take too long to see
     soonest = min(1, horizon - 1)  # the first cycle after the window has passed already
-    return Forecast(*spread.around(np.array([path[-1], path[soonest:].max()])) ** 2)
+    # While load keeps outrunning the forecast, nothing is given up on its word.
+    shortfall = float(best.errors[-_SHORTFALL_CYCLES:].min()) if len(best.errors) else 0.0
+    busiest = path[soonest:].max() + max(shortfall, 0.0)
+    return Forecast(*spread.around(np.array([path[-1], busiest])) ** 2)
 
 
 def _blend(roots: Array, felt: Array, pattern: Array, lead: int) -> _Blend:

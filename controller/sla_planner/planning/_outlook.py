@@ -19,9 +19,12 @@ from sla_planner.planning._state import State
 from sla_planner.policy import Policy, Role
 
 _MAX_HORIZON_CYCLES = 120
-_MAX_COUNTS = 48
+_SPARE = 0.2  # of a replica, which a shrink must leave over: in a small fleet, one replica is a long step
+_MAX_COUNTS = 48  # a larger fleet weighs that many counts, and these either side of the present one
+_NEIGHBOURS = np.array([-8, -4, -2, -1, 0, 1, 2, 4, 8])
 _MIN_DRAIN_CYCLES = 8
 _BEYOND_SEEN = 1.3  # a shrink may raise a replica's load this far above the most that it has carried
+_BEYOND_SEEN_IF_LIGHT, _LIGHT = 2.2, 0.65  # further while that stays far from capacity, or two could never become one
 _SETTLED_ERROR = 0.1  # traffic is known well enough to shrink on once its mean is known this closely
 _MAX_SETTLING_CYCLES = 120
 
@@ -73,9 +76,12 @@ def outlook_of(
     counts = _counts(scenarios.max() / curve.capacity_per_s, workload.desired, component.max_replicas)
     requests = (scenarios + TINY) * SCENARIO_WEIGHTS
     requests /= requests.sum(axis=1, keepdims=True)
-    shares = np.einsum("lsn,ls->ln", curve.at(scenarios[..., None] / counts), requests)
+    shares = np.einsum(
+        "lsn,ls->ln", curve.at(scenarios[..., None] / (counts - np.array([0.0, _SPARE])[:, None, None])), requests
+    )
 
-    proven = _BEYOND_SEEN * model.learner.highest_work(work)
+    seen = model.learner.highest_work(work)
+    proven = max(_BEYOND_SEEN * seen, min(_BEYOND_SEEN_IF_LIGHT * seen, _LIGHT * curve.capacity_per_s))
     return Outlook(
         counts=counts,
         ahead=shares[0],
@@ -102,7 +108,7 @@ def _counts(saturating: float, current: int, max_replicas: int) -> Array:
     if top <= _MAX_COUNTS:
         return np.arange(1.0, top + 1)
     spaced = np.geomspace(min(max(saturating / 8, 1), top / 2), top, _MAX_COUNTS).round()
-    return np.unique(np.clip(np.r_[1, spaced, current - 1, current, current + 1], 1, top))
+    return np.unique(np.clip(np.concatenate([[1], spaced, current + _NEIGHBOURS]), 1, top))
 
 
 def _settled(series: Array, horizon: int) -> bool:

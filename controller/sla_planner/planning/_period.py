@@ -6,7 +6,7 @@ from sla_planner.planning._arrays import TINY, Array
 
 _MIN_PERIOD = 8
 _MIN_REPEAT = 0.3  # this much of a period must have come round again
-_MAX_MISMATCH = 0.3  # against the mean mismatch at shorter lags; a wave gives about 0.05 and noise 1
+_MAX_MISMATCH = 0.3  # against the mean mismatch at shorter lags; noise gives 1. A part of a period must match better
 _PERIODS_AVERAGED = 4
 
 
@@ -35,7 +35,7 @@ def _period(series: Array) -> int | None:
     products = np.correlate(centred, centred, "full")[count - 1 + lags]
     mismatch = (energy[count - 1 - lags] + energy[-1] - energy[lags - 1] - 2 * products) / (count - lags)
     relative = (mismatch + TINY) / (np.cumsum(mismatch) / lags + TINY)
-    close = np.flatnonzero((relative < _MAX_MISMATCH) & (lags >= _MIN_PERIOD))
+    close = np.flatnonzero((relative < _MAX_MISMATCH * np.minimum((count - lags) / lags, 1)) & (lags >= _MIN_PERIOD))
     if not len(close):
         return None
     dip = close[close <= 1.5 * close[0]]

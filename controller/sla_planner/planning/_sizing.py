@@ -13,7 +13,7 @@ from sla_planner.planning._outlook import Outlook
 
 _PRICE_SCALE = 0.27  # 1/k, for a request's GPU time on a saturated replica
 _WORST_MOMENT = 3.0  # in budgets: a quiet hour's users are not given up because they are few
-_KEEP_PREMIUM = 1.5  # a running replica is worth more than a new one, whose start-up must be paid for
+_KEEP_PREMIUM = 1.2  # a running replica is worth more than a new one, whose start-up must be paid for
 
 
 def miss_price(outlooks: list[Outlook], budget: float, urgency: float) -> float:

@@ -1,5 +1,6 @@
 """How far load may stray from a forecast, as a few weighted scenarios. Like the forecast, it works on square roots."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ _CYCLES_A_DEGREE = 8  # cycles of history for each degree of freedom of Student'
 # Until traffic has shown otherwise, it is presumed able to drift this far (as a root) within a slow start-up. The doubt
 # shrinks with the square of a shorter one: the load moves less, and a wrong guess is mended sooner.
 _DRIFT, _SLOW_START_S = 0.33, 480
-_DRIFT_HORIZONS = 8  # the presumption has half its weight after this many horizons of history
+_DRIFT_HORIZONS = 20  # the presumption fades e-fold over this many horizons of history
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +52,8 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float) -> Spre
     jitter = 0.886 * weighted_mean(changes, recency(len(changes), _HALF_LIFE / 2)) if len(changes) else 0.0
     student = _DEVIATES * (1 + _DEVIATES**2 / (4 * max(len(roots) / _CYCLES_A_DEGREE, 4)))
     noise = jitter * np.maximum(student, 0)
-    unproven = _DRIFT_HORIZONS / (_DRIFT_HORIZONS + len(errors) / horizon)
-    drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * np.sqrt(unproven)
+    unproven = math.exp(-len(errors) / horizon / _DRIFT_HORIZONS)
+    drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * unproven
     if len(errors) < MIN_SCORED:
         return Spread(student * jitter, jitter, noise, drift, float(roots.max()))
 
