@@ -1,12 +1,15 @@
 """The caches cost little, and say so when they can no longer be trusted."""
 
+from contextlib import closing
+
 import pytest
 
-from sla_planner.kube import Observed, Scaler, _watch, connect
+from sla_planner.errors import PlannerError
+from sla_planner.kube import Observed, PolicyResources, Scaler, Selector, _watch, connect
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import parse_policy
-from tests.kube.objects import LEAST_PERMISSIONS, api_proxy, grant, policy_for, replicas_of, set_replicas
-from tests.stack import deployment
+from tests.kube.objects import LEAST_PERMISSIONS, POLICY_CRD, api_proxy, grant, policy_for, replicas_of, set_replicas
+from tests.stack import Cluster, deployment, wait_for
 from tests.stack.faults import Fault
 
 
@@ -90,3 +93,23 @@ def test_without_permission_to_watch_it_polls(cluster, namespace, observe):
         observe(policy_for(namespace), through=kube, desired=2)
         set_replicas(cluster, namespace, "llama", 3)
         observe(policy_for(namespace), through=kube, desired=3)
+
+
+def test_a_cluster_without_the_policy_crd_says_how_to_go_on():
+    with Cluster(controllers=False) as cluster, connect(cluster.kubeconfig) as kube:
+        resources = PolicyResources(kube.api, [], Selector())
+        with (
+            closing(resources),
+            pytest.raises(PlannerError, match=r"no kind SLAPolicy.*Install its CRD, or pass --policy"),
+        ):
+            resources.problems()
+
+
+def test_a_policy_that_may_have_been_paused_unseen_is_marked_as_doubtful(cluster, namespace, proxy, kube):
+    cluster.apply(POLICY_CRD)
+    cluster.apply(policy_for(namespace))
+    with closing(PolicyResources(kube.api, [namespace], Selector())) as resources:
+        assert not resources.problems()
+        assert [(resource.key, doubt) for resource, doubt in resources] == [(f"{namespace}/llama", None)]
+        proxy.fault = Fault.UNAVAILABLE
+        wait_for(lambda: any(doubt for _, doubt in resources), "the doubt")

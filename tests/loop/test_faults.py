@@ -63,7 +63,7 @@ def is_write_to_llama(request):
 def holds_and_then_recovers(stack, proxy, reasons):
     stack.planner.wait_for_fallback(*reasons, policy="llama")
     stack.set_replicas(3)
-    stack.planner.wait_cycles(4)
+    stack.planner.wait_cycles(3)
     assert stack.replicas() == 3
     assert stack.planner.get("/healthz").ok
     assert stack.planner.gauge("errors_total", reason=stack.planner.fallback(policy="llama")) >= 3

@@ -2,9 +2,11 @@
 
 import itertools
 import signal
+from contextlib import ExitStack
 
-from tests.kube.objects import api_proxy, set_replicas
-from tests.stack import wait_for
+from sla_planner.kube import Lease, connect
+from tests.kube.objects import api_proxy, policy_for, replicas_of, set_replicas
+from tests.stack import deployment, wait_for
 from tests.stack.faults import Fault
 from tests.stack.planner import Planner
 from tests.stack.serving import AGGREGATED, Serving
@@ -60,3 +62,16 @@ def test_leadership_passes_when_the_leader_hangs_is_killed_or_stops(cluster, nam
 
     assert [name for name, _ in itertools.groupby(writers)] == ["first", "second", "first"]
     assert not cluster.get("lease", "planner", namespace)["spec"].get("holderIdentity")
+
+
+def test_a_successor_acts_at_once_rather_than_at_its_next_interval(cluster, namespace, prometheus):
+    cluster.apply(deployment("llama"), namespace=namespace)
+    options = cluster.kubeconfig, prometheus.url, f"--lease={namespace}/planner"
+    with connect(cluster.kubeconfig) as kube, ExitStack() as leadership:
+        leadership.enter_context(Lease(kube.api, namespace, "planner", "policies in elsewhere", print))
+        with Planner(*options, policies=[policy_for(namespace)], interval="1h") as planner:
+            planner.wait_for_log("Give each shard its own --lease")
+            planner.wait_for_log("[standing by: nothing written]")
+            set_replicas(cluster, namespace, "llama", 9)
+            leadership.close()
+            wait_for(lambda: replicas_of(cluster, namespace) == 8, "the successor to enforce the maximum")

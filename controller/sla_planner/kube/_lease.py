@@ -40,14 +40,21 @@ class Lease:
         self._seen: Json = {}
         self._seen_since = 0.0
         self._said = ""
+        self._taken_over = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True, name="lease")
 
     def held(self) -> bool:
         return time.monotonic() < self._leads_until
 
+    def sleep(self, seconds: float) -> None:
+        """Ends early on taking over, so that a successor does not wait out its interval before it acts."""
+        if self._taken_over.wait(seconds):
+            self._taken_over.clear()
+
     def __enter__(self) -> Self:
         self._compete()  # a Lease that can never be had is an error at the start, not a standby for ever
+        self._taken_over.clear()
         self._thread.start()
         return self
 
@@ -89,6 +96,8 @@ class Lease:
                 return
             raise
         self._leads_until = sent + _LEAD_S
+        if holder != self._identity:
+            self._taken_over.set()
         self._say(logging.INFO, f"leading, as {self._identity}")
 
     def _stand_by(self, holder: str, holders_shard: str | None) -> None:

@@ -1,5 +1,6 @@
 """One namespace as the caches show it at one moment."""
 
+from bisect import bisect
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,6 +17,7 @@ from sla_planner.planning import Missing, Reason
 from sla_planner.policy import ScaleTargetRef
 
 _NAMES_SHOWN = 5
+_NEIGHBOURS = 20  # names compared on each side in the alphabet: a thousand would take 50 ms, in every cycle
 
 
 def kinds_needed(kind: Kind) -> tuple[Kind, ...]:
@@ -82,7 +84,10 @@ class Namespace:
         objects = self._all(kind)
         if name in objects:
             return objects[name]
-        nearest = get_close_matches(name, objects, _NAMES_SHOWN, cutoff=0)
+        names = sorted(objects)
+        place = bisect(names, name)
+        alike = names[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+        nearest = get_close_matches(name, alike, _NAMES_SHOWN, cutoff=0)
         found = f"; the nearest names are {', '.join(nearest)}" if nearest else ""
         raise KubeError(Reason.TARGET_NOT_FOUND, f"there is no {kind.name} {name} in namespace {self._name}{found}")
 

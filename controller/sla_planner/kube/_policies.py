@@ -12,7 +12,7 @@ from sla_planner.kube._labels import Selector
 from sla_planner.kube._targets import ObjectRef
 from sla_planner.kube._watch import Watch
 from sla_planner.planning import Cause, Missing, Reason
-from sla_planner.policy import PAUSE_ANNOTATION, Policy, parse_policy
+from sla_planner.policy import PAUSE_ANNOTATION, Mode, Policy, parse_policy
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole policy
 
@@ -88,6 +88,7 @@ def _outline(item: Json) -> Policy | None:
         "spec": {
             "objective": {"ttft": "1s", "itl": "100ms"},  # never planned for
             "components": components,
+            "mode": dig(item, "spec", "mode") or Mode.SCALE,
             "gpuBudget": {"pool": dig(item, "spec", "gpuBudget", "pool")},
         },
     }

@@ -82,7 +82,9 @@ class Watch(Generic[T]):
 
     def _fail(self, error: KubeError) -> None:
         if error.status == 404:
-            error, self._items = (error if self._kind.plural == "" else not_served(self._kind)), None
+            self._items = None  # they went with their CRD
+            if self._kind.plural:  # else discovery has said more exactly what is lacking
+                error = not_served(self._kind)
         self._failure = error
         self._settled.set()
 

@@ -75,6 +75,7 @@ class Actuator:
         load_by_pod: Mapping[str, float],
     ) -> None:
         failure = None
+        events = {}  # on a policy resource, one tells of both components
         try:
             for change in changes:
                 refused = self._scaler.scale(change.observed, change.count, load_by_pod)
@@ -82,7 +83,9 @@ class Actuator:
                 failure = failure or refused
                 if not refused and (about := tracked.event_object(change.role)):
                     why = describe(policy, decision).removeprefix(f"{policy.key}: ")
-                    self._reporter.event(about, "ScaledUp" if change.grows else "ScaledDown", why)
+                    events[about, "ScaledUp" if change.grows else "ScaledDown"] = why
+            for (about, reason), why in events.items():
+                self._reporter.event(about, reason, why)
         except Exception as error:
             _log.exception("%s: scaling failed", policy.key)
             failure = Cause(Reason.INTERNAL_ERROR, repr(error))

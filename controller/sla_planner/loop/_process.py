@@ -47,13 +47,13 @@ def run(settings: Settings) -> None:
         cluster = stack.enter_context(connect(settings.kubeconfig))
         entries = _open_source(stack, cluster, policies, settings)
         lease = Lease(cluster.api, *lease_name, settings.shard, exporter.count_error) if lease_name else None
-        leading = lease.held if lease else lambda: True
+        leading, sleep = (lease.held, lease.sleep) if lease else (lambda: True, time.sleep)
         reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run, exporter.count_error)
         scaler = Scaler(cluster.api, lambda: leading() and not stopping.is_set())
         actuator = Actuator(scaler, reporter, exporter, leading, settings.dry_run)
         cycle = Cycle(settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading), exporter)
         if settings.listen:
-            stack.enter_context(serve(settings.listen, exporter, health, cycle.records))
+            stack.enter_context(serve(settings.listen, partial(_scrape, exporter, leading), health, cycle.records))
         if lease:
             stack.enter_context(lease)
         stack.enter_context(reporter)
@@ -70,10 +70,9 @@ def run(settings: Settings) -> None:
         )
         while True:
             started = time.monotonic()
-            exporter.set_leader(leading())
             _run_cycle(cycle, entries, health, exporter)
             gc.collect()
-            time.sleep(max(0.0, started + settings.interval_s - time.monotonic()))
+            sleep(max(0.0, started + settings.interval_s - time.monotonic()))
 
 
 @contextmanager
@@ -100,6 +99,11 @@ def _open_source(
     for problem in resources.problems():
         _log.warning("%s", problem)
     return partial(resource_entries, resources)
+
+
+def _scrape(exporter: Exporter, leading: Callable[[], bool], accept: str) -> tuple[bytes, str]:
+    exporter.set_leader(leading())  # as of now, or two planners could export the same policy until their next cycles
+    return exporter.render(accept)
 
 
 def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], health: Health, exporter: Exporter) -> None:

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from sla_planner.errors import PlannerError
-from sla_planner.exporter import Exporter
 from sla_planner.loop._health import Health
 from sla_planner.records import Record, encode_record
 
@@ -21,13 +20,14 @@ _CLIENT_TIMEOUT_S = 10
 _STOP_POLL_S = 0.2
 _TEXT, _JSON = "text/plain; charset=utf-8", "application/json"
 
+_Scrape: TypeAlias = Callable[[str], tuple[bytes, str]]  # from the Accept header to a body and its type
+_Records: TypeAlias = Callable[[], Mapping[str, Record]]
+
 
 @contextmanager
-def serve(
-    address: tuple[str, int], exporter: Exporter, health: Health, records: Callable[[], Mapping[str, Record]]
-) -> Iterator[None]:
+def serve(address: tuple[str, int], scrape: _Scrape, health: Health, records: _Records) -> Iterator[None]:
     try:
-        server = _Server(address, exporter, health, records)
+        server = _Server(address, scrape, health, records)
     except OSError as error:
         raise PlannerError(
             f"cannot listen on {address[0]}:{address[1]}: {error.strerror}. Give --listen another address."
@@ -45,10 +45,8 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     request_queue_size = 64
 
-    def __init__(
-        self, address: tuple[str, int], exporter: Exporter, health: Health, records: Callable[[], Mapping[str, Record]]
-    ) -> None:
-        self._exporter, self._health, self._records = exporter, health, records
+    def __init__(self, address: tuple[str, int], scrape: _Scrape, health: Health, records: _Records) -> None:
+        self._scrape, self._health, self._records = scrape, health, records
         if ":" in address[0] or (not address[0] and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
         super().__init__(address, _Handler)
@@ -64,7 +62,7 @@ class _Server(ThreadingTCPServer):
 
     def answer(self, path: str, accept: str) -> tuple[HTTPStatus, bytes, str]:
         if path == "/metrics":
-            return HTTPStatus.OK, *self._exporter.render(accept)
+            return HTTPStatus.OK, *self._scrape(accept)
         if path == "/healthz":
             return _probe(self._health.alive, b"the loop has stalled\n")
         if path == "/readyz":
