@@ -1,5 +1,8 @@
 """Each flavour of server, holding every scene that the collected tests declare."""
 
+import contextlib
+import functools
+
 import pytest
 
 from tests.stack import FLAVORS, Prometheus
@@ -16,12 +19,23 @@ def scene_file(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", params=FLAVORS)
-def store(request, scene_file):
-    # VictoriaMetrics would cache an empty answer given while the import is still being indexed.
-    flags = ["-search.disableCache"] if request.param == "victoriametrics" else []
-    with Prometheus(request.param, history=scene_file, flags=flags) as server:
-        yield server
+@pytest.fixture(scope="session")
+def start_store(scene_file):
+    """Loading the scenes is the slow part, so each flavour is started once, when it is first wanted."""
+    with contextlib.ExitStack() as servers:
+
+        @functools.cache
+        def start(flavor):
+            # VictoriaMetrics would cache an empty answer given while the import is still being indexed.
+            flags = ["-search.disableCache"] if flavor == "victoriametrics" else []
+            return servers.enter_context(Prometheus(flavor, history=scene_file, flags=flags))
+
+        yield start
+
+
+@pytest.fixture(params=FLAVORS)
+def store(request, start_store):
+    return start_store(request.param)
 
 
 @pytest.fixture
