@@ -55,8 +55,9 @@ class Demand:
         loads = self.cycles[self.cycles[:, -1] <= 3 * cycle_s, :LOAD_COLUMNS]
         return loads if len(loads) else self.cycles[-1:, :LOAD_COLUMNS]
 
-    def earlier_days(self, work: Array, times_s: Array) -> Array | None:
-        """The mean work at these times of day on earlier days; NaN where no day has it."""
+    def earlier_days(self, work: Array, now_s: float, behind: int, ahead: int, cycle_s: float) -> Array | None:
+        """The mean work on earlier days, for the cycles behind and ahead of now; NaN where no day has it."""
+        times_s = now_s + cycle_s * (np.arange(1 - behind, ahead + 1) - 0.5)
         if not len(self.slots):
             return None
         known_s = (self.slots[:, LOAD_COLUMNS] + 0.5) * SLOT_S

@@ -26,7 +26,7 @@ _MIN_DRAIN_CYCLES = 8
 _BEYOND_SEEN = 1.3  # a shrink may raise a replica's load this far above the most that it has carried
 _BEYOND_SEEN_IF_LIGHT, _LIGHT = 2.2, 0.65  # further while that stays far from capacity, or two could never become one
 _SETTLED_ERROR = 0.1  # traffic is known well enough to shrink on once its mean is known this closely
-_MAX_SETTLING_CYCLES = 120
+_MIN_SETTLING_S, _MAX_SETTLING_CYCLES = 45, 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +62,9 @@ def outlook_of(
     work = work / (work @ model.mix)
     loads = state.demand.recent(cycle_s)
     series = loads @ work
-    times_s = snapshot.time_s + cycle_s * (np.arange(1 - len(series), horizon + 1) - 0.5)
+    earlier_days = state.demand.earlier_days(work, snapshot.time_s, len(series), horizon, cycle_s)
     memory_s = policy.spec.objective.ttft_s if role is Role.PREFILL else state.lifetime_s or 0.0
-    expected = forecast(
-        series, horizon, cycle_s, felt_cycles(memory_s, cycle_s), state.demand.earlier_days(work, times_s)
-    )
+    expected = forecast(series, horizon, cycle_s, felt_cycles(memory_s, cycle_s), earlier_days)
 
     # A queue is demand too: it is to be worked off soon after new replicas are up.
     backlog_per_s = queue_of(role, snapshot.readings) / drain_s(startup_s, cycle_s)
@@ -93,7 +91,7 @@ def outlook_of(
         capacity_per_s=curve.capacity_per_s,
         gpus=gpus_of(policy, role, workload) or 1,
         fewest_proven=math.ceil(min(expected.mean / max(proven, TINY), workload.desired)),
-        settled=_settled(series, horizon),
+        settled=_settled(series, horizon, cycle_s),
     )
 
 
@@ -111,9 +109,9 @@ def _counts(saturating: float, current: int, max_replicas: int) -> Array:
     return np.unique(np.clip(np.concatenate([[1], spaced, current + _NEIGHBOURS]), 1, top))
 
 
-def _settled(series: Array, horizon: int) -> bool:
+def _settled(series: Array, horizon: int, cycle_s: float) -> bool:
     """Erratic traffic needs a longer look than smooth traffic: its worst burst may not have come yet."""
-    if len(series) < 2 * horizon:
+    if len(series) < max(2 * horizon, _MIN_SETTLING_S / cycle_s):
         return False
     roughness = np.abs(np.diff(series)).mean() / max(series.mean(), TINY)
     return bool(len(series) >= min((roughness / _SETTLED_ERROR) ** 2, _MAX_SETTLING_CYCLES))
