@@ -121,16 +121,17 @@ def set_up(cluster, prometheus, namespace, folder):
     return policy, (works, f"init found {targets}, and doctor exited {doctor.returncode} on its untouched output")
 
 
-def ready_between(role, from_s, to_s, cycles):
+def mean_ready(role, from_s, to_s, cycles):
+    """Before the planner's first cycle, the Deployment has the one replica that it was created with."""
     parts = (cycle["decision"]["components"][role] for cycle in cycles if from_s <= cycle["decision"]["time_s"] < to_s)
-    return [part["ready"] for part in parts if part["ready"] is not None]
+    return np.mean([part["ready"] for part in parts if part["ready"] is not None] or [1])
 
 
 def follows_load(role, start_s, cycles):
     """Compares the peak of the load with the quiet before it and with the last minute."""
     times = [start_s + at_s for at_s, _ in RATE_POINTS]
     spans = ((times[0], times[1]), (times[2], times[3]), (times[-1] - 60, times[-1]))
-    before, peak, after = (np.mean(ready_between(role, *span, cycles)) for span in spans)
+    before, peak, after = (mean_ready(role, *span, cycles) for span in spans)
     claim = f"{role} follows the load: {before:.1f} ready before the peak, {peak:.1f} during it, {after:.1f} at the end"
     return peak >= max(before, after) + 1, claim
 
@@ -153,7 +154,7 @@ def print_minutes(start_s, answers, cycles):
         sent = [answer for answer in answers if from_s <= answer.sent_s < from_s + 60]
         whole = [(answer.ttft_s, answer.itl_s) for answer in sent if not answer.broken]
         ttft_ms, itl_ms = 1000 * np.percentile(whole or [(np.nan, np.nan)], 95, axis=0)
-        prefill, decode = (np.mean(ready_between(role, from_s, from_s + 60, cycles) or [1]) for role in ROLES)
+        prefill, decode = (mean_ready(role, from_s, from_s + 60, cycles) for role in ROLES)
         met = np.mean([answer.meets(TTFT_S, ITL_S) for answer in sent])
         print(f"{minute:6}{len(sent) / 60:12.1f}{prefill:9.1f}{decode:8.1f}{ttft_ms:13.0f}{itl_ms:12.0f}{met:8.1%}")
 
