@@ -99,6 +99,17 @@ def test_a_latency_of_zero_is_never_divided_by_or_hidden():
     assert decision.targets == {P: 4, D: 4}
 
 
+@pytest.mark.parametrize(("latency", "role"), [("ttft", P), ("itl", D)])
+def test_a_prediction_of_zero_leaves_the_correction_at_one_and_still_decides(latency, role):
+    world = trained()
+    learner = getattr(world.state, latency)
+    world.state = replace(world.state, **{latency: replace(learner, coefficients=0 * learner.coefficients, unfitted=0)})
+    decision = world.run(20)
+    assert decision.fallback.reason is Reason.ZERO_PREDICTION
+    assert decision.components[role].latencies[latency].correction == 1.0
+    assert decision.targets[role] == decision.components[role].current
+
+
 def test_a_profile_of_zeros_is_no_prior():
     zeros = Profile((PrefillPoint(100, 0), PrefillPoint(1000, 0)), (DecodePoint(1, 100, 0),), 0)
     world = World(state=initial_state(zeros))

@@ -108,8 +108,10 @@ def test_components_wake_together_and_stay_until_ready():
     assert world.run(0, 6).targets == {P: 0, D: 0}
 
 
-def test_a_sleeping_model_wakes_when_arrivals_cannot_be_seen():
-    assert asleep().run(0, 1, blind).targets == {P: 1, D: 1}
+def test_a_sleeping_model_wakes_only_when_arrivals_have_long_been_unseen():
+    world = asleep()
+    assert world.run(0, 20, blind).targets == {P: 0, D: 0}
+    assert world.run(0, 1, blind).targets == {P: 1, D: 1}
 
 
 def test_there_is_no_sleep_without_a_frontend_to_wake_it():

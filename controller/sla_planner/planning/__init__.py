@@ -21,7 +21,8 @@ from sla_planner.planning._snapshot import (
     Workload,
 )
 from sla_planner.planning._state import State
-from sla_planner.planning._step import history_spans, step, warm_start
+from sla_planner.planning._step import step
+from sla_planner.planning._warm_start import history_spans, warm_start
 
 __all__ = [
     "NOT_EXPOSED",

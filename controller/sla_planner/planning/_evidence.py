@@ -17,8 +17,6 @@ from sla_planner.planning._snapshot import (
 )
 from sla_planner.policy import Policy, Role
 
-_OUTAGES = (Reason.PROMETHEUS_UNREACHABLE, Reason.PROMETHEUS_DENIED, Reason.PROMETHEUS_BAD_REPLY)
-
 
 class Grade(Enum):
     SOUND = auto()
@@ -82,7 +80,7 @@ def _faults(policy: Policy, snapshot: Snapshot) -> Iterator[Cause]:
         if traffic.arrivals_per_s == 0:
             yield from readings.doubts
             return
-    if isinstance(traffic.arrivals_per_s, Missing) and traffic.arrivals_per_s.reason in _OUTAGES:
+    if isinstance(traffic.arrivals_per_s, Missing) and traffic.arrivals_per_s.reason.is_outage:
         yield traffic.arrivals_per_s
     for role, workload in workloads.items():
         if workload.ready == 0:

@@ -64,9 +64,11 @@ def hold_recent_peak(proposal: Proposal, wanted: tuple[tuple[float, int], ...], 
 
 
 def limit_rate(proposal: Proposal) -> Proposal:
+    if proposal.reason is Reason.FALLBACK_REPLICAS:  # the policy's own number, not one from a reading
+        return proposal
     current = proposal.current
     fewest = current // 2 if proposal.reason is Reason.SIZED else 0
-    most = max(2 * current, current + _MAX_STEP_UP) if proposal.reason is not Reason.FALLBACK_REPLICAS else 10**6
+    most = max(2 * current, current + _MAX_STEP_UP)
     return proposal.adjusted(min(max(proposal.replicas, fewest), most), Reason.RATE_LIMITED)
 
 

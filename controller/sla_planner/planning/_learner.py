@@ -97,7 +97,7 @@ class Learner:
         Both are taken against today's coefficients, so what a refit has absorbed is not counted again. The part of
         the ratio that noise would explain is left out.
         """
-        if self.coefficients is None or not len(self.recent):
+        if self.coefficients is None or not self.latest_prediction_s(form):
             return 1.0, None
         errors = _log_errors(form, self.coefficients, self.recent)
         ordered, quarter = np.sort(errors), len(errors) // 4

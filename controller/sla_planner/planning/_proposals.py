@@ -92,7 +92,7 @@ def _propose(
         if blind_s >= spec.fallback.after_s and rise_to > current:
             return Proposal.of(current, rise_to, Reason.FALLBACK_REPLICAS, f"no data for {blind_s:.0f} s")
     if spec.scale_to_zero and current == 0:
-        return Proposal.of(current, spec.components[role].min_replicas, Reason.WAKING)
+        return _when_asleep(now, role)
     if grade is Grade.NONE or (now.fallback and now.fallback.reason is Reason.ENGINE_STUCK):
         return Proposal.of(current, current, Reason.HOLDING)
 
@@ -106,7 +106,8 @@ def _propose(
         return Proposal.of(current, max(relief[0], current), Reason.UNDER_PRESSURE, relief[1])
     if workload.ready == 0:
         return Proposal.of(current, current, Reason.NO_READY_WORKERS, f"no {role} worker is ready")
-    if memory.slack_cycles >= _SLACK_CYCLES and current > spec.components[role].min_replicas:
+    slack_cycles = max(_SLACK_CYCLES, (spec.scale_down_delay_s or 0) / now.state.clock.cycle_s)
+    if memory.slack_cycles >= slack_cycles and current > spec.components[role].min_replicas:
         return Proposal.of(current, current - 1, Reason.AMPLE_SLACK)
     return Proposal.of(current, current, Reason.HOLDING)
 
@@ -137,14 +138,25 @@ def _require_experience(proposal: Proposal, outlook: Outlook, symptoms: Symptoms
     return proposal.kept_up_to(outlook.fewest_proven, Reason.EXTRAPOLATING)
 
 
+def _when_asleep(now: Situation, role: Role) -> Proposal:
+    """A short outage of Prometheus wakes nobody. A long one does, as requests could be arriving unseen."""
+    spec = now.policy.spec
+    if _all_at_zero(now) and 0 <= now.lasted_s(now.state.spells.blind_s) < spec.fallback.after_s:
+        return Proposal.of(0, 0, Reason.ASLEEP, "arrivals cannot be read")
+    return Proposal.of(0, spec.components[role].min_replicas, Reason.WAKING)
+
+
+def _all_at_zero(now: Situation) -> bool:
+    return not any(isinstance(workload, Workload) and workload.desired for workload in now.snapshot.workloads.values())
+
+
 def _when_idle(now: Situation, role: Role, workload: Workload) -> Proposal:
     spec, state, current = now.policy.spec, now.state, workload.desired
     idle_s = now.lasted_s(state.spells.idle_s)
     detail = f"nothing has arrived for {idle_s:.0f} s"
-    if spec.scale_to_zero and now.snapshot.readings.traffic.counted_at_frontend and not _scheduled(now):
-        asleep = not any(isinstance(w, Workload) and w.desired for w in now.snapshot.workloads.values())
-        if asleep or idle_s >= spec.scale_to_zero.after_s:
-            return Proposal.of(current, 0, Reason.ASLEEP, detail)
+    sleepy = spec.scale_to_zero and (_all_at_zero(now) or idle_s >= spec.scale_to_zero.after_s)
+    if sleepy and now.snapshot.readings.traffic.counted_at_frontend and not _scheduled(now):
+        return Proposal.of(current, 0, Reason.ASLEEP, detail)
     delay_s = spec.scale_down_delay_s
     if delay_s is None:  # outlast the lulls that this traffic has shown, and a start-up that a shrink would waste
         lull_s = state.demand.longest_lull()

@@ -14,6 +14,11 @@ class Reason(StrEnum):
         reason.advice = advice
         return reason
 
+    @property
+    def is_outage(self) -> bool:
+        """Prometheus as a whole gave no usable answer."""
+        return self in (Reason.PROMETHEUS_UNREACHABLE, Reason.PROMETHEUS_DENIED, Reason.PROMETHEUS_BAD_REPLY)
+
     # Why a reading is missing.
     PROMETHEUS_UNREACHABLE = "PrometheusUnreachable", "Check that Prometheus is up and answers at --prometheus-url."
     PROMETHEUS_DENIED = "PrometheusDenied", "Check the planner's Prometheus credentials, certificates and headers."

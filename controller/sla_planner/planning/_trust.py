@@ -63,7 +63,7 @@ def distrust(models: dict[Latency, LatencyModel], state: State) -> Cause | None:
     if len(models) < 2 or not len(state.demand.cycles):
         return Cause(Reason.LEARNING, "no arrivals have been measured yet")
     for latency, model in models.items():
-        if model.unloaded_s < 1e-9 and not model.work @ model.mix > 1e-9:
+        if model.learner.latest_prediction_s(model.form) == 0:
             return Cause(Reason.ZERO_PREDICTION, f"{latency.upper()} is predicted as 0, so its correction stays at 1")
         if not model.learner.accurate:
             return Cause(Reason.MODEL_INACCURATE, f"{latency.upper()} strays {model.learner.noise:.0%} from the model")
