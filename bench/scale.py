@@ -4,6 +4,7 @@
 
 Every policy has a prefill and a decode Deployment with real Pods, and each Pod is a scrape target. The metrics are
 simulated: one fleet for each engine, shown under every model's name. It exits 0 when all the limits hold.
+It takes about 20 minutes, and needs two cores to itself.
 """
 
 import argparse
@@ -74,6 +75,7 @@ class Figures:
     range_queries: int
     range_queries_at_once: int
     longest_gap_s: float
+    load_average: float
 
 
 ROWS = {
@@ -82,7 +84,7 @@ ROWS = {
     "late_cycles": "Cycles over the interval, warm start included",
     "peak_mb": "Peak memory, warm start included (MB)",
     "queries": "Prometheus queries a cycle",
-    "reads": "Kubernetes reads a cycle",
+    "reads": "Kubernetes reads an interval",
     "writes": "Kubernetes writes a cycle",
     "trusted_share": "Share of policies with a trusted model",
     "first_decision_s": "Launch to the first decision (s)",
@@ -91,6 +93,7 @@ ROWS = {
     "range_queries": "Range queries",
     "range_queries_at_once": "Most range queries at once",
     "longest_gap_s": "Longest gap between a policy's decisions (s)",
+    "load_average": "The machine's load average",
 }
 
 
@@ -197,6 +200,14 @@ def _model(namespace, name, engine, pods):
     return Model(namespace, name, engine, real)
 
 
+class _ScrapeServer(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, *exchange):
+        if not isinstance(sys.exception(), ConnectionError):  # a scrape that timed out shows in the trusted share
+            super().handle_error(*exchange)
+
+
 @contextmanager
 def scraped(prometheus, fleets, models):
     owners = {f"/{pod}": (model, simulated) for model in models for simulated, pod in model.pods.items()}
@@ -212,8 +223,7 @@ def scraped(prometheus, fleets, models):
         def log_message(self, *_):
             pass
 
-    ThreadingHTTPServer.request_queue_size = 1024
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _ScrapeServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"127.0.0.1:{server.server_port}"
         targets = [
@@ -285,7 +295,9 @@ def watch_planner(planner, count, metrics, api, cycles):
         return planner.gauge("cycle_duration_seconds_sum"), planner.gauge("cycle_duration_seconds_count")
 
     (seconds_before, cycles_before), before = cycle_totals(), totals()
+    began_at = time.monotonic()
     log.wait_cycles(cycles)
+    intervals = (time.monotonic() - began_at) / INTERVAL_S
     cpu_s, queries, reads, writes = ((now - then) / cycles for now, then in zip(totals(), before, strict=True))
     seconds, finished = cycle_totals()
     firsts = [times[0] - launched_at for times in log.decided_at.values()]
@@ -295,7 +307,7 @@ def watch_planner(planner, count, metrics, api, cycles):
         late_cycles=max(0, int(finished - planner.gauge("cycle_duration_seconds_bucket", le=f"{INTERVAL_S}.0"))),
         peak_mb=int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{planner.pid}/status").read_text())[1]) * 1024 / 1e6,
         queries=queries,
-        reads=reads,
+        reads=reads * cycles / intervals,  # watches renew by the clock, however long the cycles take
         writes=writes,
         trusted_share=sum(value for _, value in planner.samples("model_trusted")) / count,
         first_decision_s=min(firsts),
@@ -304,6 +316,7 @@ def watch_planner(planner, count, metrics, api, cycles):
         range_queries=ranges.total,
         range_queries_at_once=ranges.most_at_once,
         longest_gap_s=max(b - a for times in log.decided_at.values() for a, b in pairwise(times)),
+        load_average=psutil.getloadavg()[1],
     )
 
 
