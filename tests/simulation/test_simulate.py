@@ -42,7 +42,7 @@ def test_one_component_can_do_both(arguments):
 
 
 def test_too_few_replicas_are_said_to_be_too_few(arguments):
-    output = " ".join(simulate(arguments, "--max-replicas", "1").split())
+    output = " ".join(simulate(arguments, "--max-replicas", "1", "--ttft", "250ms").split())
     assert "No fixed fleet within the replica limits meets the objective" in output
     assert "The planner misses the objective" in output
 
