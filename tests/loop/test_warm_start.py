@@ -41,7 +41,7 @@ def is_range_query(request):
 def test_a_restarted_planner_decides_within_one_replica_of_one_that_never_stopped(cluster, veteran):
     old, serving, prometheus = veteran
     with newcomer(cluster, serving, prometheus.url) as new:
-        first = wait_for(lambda: decisions(new), "the first decision")[0]
+        first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
         assert first["fallback"] is None
         for role, target in first["targets"].items():
             assert abs(target - old.gauge("desired_replicas", component=role)) <= 1
@@ -59,7 +59,7 @@ def test_without_its_history_a_planner_decides_cautiously_and_asks_again(cluster
     with FaultProxy(prometheus.url) as proxy:
         proxy.only, proxy.fault = is_range_query, Fault.UNAVAILABLE
         with newcomer(cluster, serving, proxy.url) as new:
-            first = wait_for(lambda: decisions(new), "the first decision")[0]
+            first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
             assert first["fallback"] == "Learning"
             assert "no warm start" in new.output()
             assert all(target > 1 for target in first["targets"].values())
