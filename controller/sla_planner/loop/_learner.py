@@ -9,7 +9,6 @@ from sla_planner.telemetry import Subject
 
 _PATIENCE_S = 20.0  # after this a policy decides without its history, which then joins in when it comes
 _FIRST_RETRY_S = 5.0  # doubled each time, so that a Prometheus that cannot bear range queries is soon left alone
-_OUTAGES = (Reason.PROMETHEUS_UNREACHABLE, Reason.PROMETHEUS_DENIED, Reason.PROMETHEUS_BAD_REPLY)
 
 
 def basis_of(policy: Policy) -> object:
@@ -40,7 +39,7 @@ class Learner:
     def catch_up(self, readings: Readings) -> None:
         """Take up a finished warm start, and settle whether to wait for one. An outage is not waited out in silence."""
         arrivals = readings.traffic.arrivals_per_s
-        self.outage = arrivals.reason if isinstance(arrivals, Missing) and arrivals.reason in _OUTAGES else None
+        self.outage = arrivals.reason if isinstance(arrivals, Missing) and arrivals.reason.is_outage else None
         if self._lesson and self._lesson.result.done():
             self._take_up(self._lesson.result.result())
         if not self._lesson or self.outage or time.monotonic() >= self._patient_until:
