@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from sla_planner.planning import Reason, describe, model_of
+from sla_planner.planning import Reason, State, describe, model_of, warm_start
 from tests.planning.world import D, P, World, noted, policy, reasons, trained, with_engine, with_traffic, with_workload
 
 
@@ -161,6 +161,17 @@ def test_a_learned_wave_is_met_ahead_of_time():
     last = world.decisions[-60:]
     assert sum(d.miss_share * d.arrivals_per_s for d in last) / sum(d.arrivals_per_s for d in last) < 0.08
     assert min(world.targets(D, 60)) <= max(world.targets(D, 60)) / 2
+
+
+def test_the_hedge_for_a_slow_start_up_goes_once_a_day_of_history_shows_no_need():
+    def decode_replicas(history_cycles):
+        past = World(cycle_s=300, ready={P: 8, D: 8})
+        state = warm_start(past.policy, (past.snapshot(30) for _ in range(history_cycles)), State())
+        world = World(state=state, ready={P: 8, D: 8}, startup_s=480)
+        world.time_s = past.time_s
+        return world.run(30, 120).targets[D]
+
+    assert decode_replicas(288) <= 7 < decode_replicas(0)  # 5 would just meet the objective
 
 
 def test_the_sentence_gives_the_change_and_its_ground():

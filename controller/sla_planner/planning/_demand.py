@@ -24,6 +24,11 @@ class Demand:
     mix: Array | None = None
     lengths: PromptLengths = field(default_factory=PromptLengths)
 
+    @property
+    def seen_s(self) -> float:
+        """The first and the last slot are only partly filled."""
+        return max(len(self.slots) - 2, 0) * SLOT_S
+
     def with_mix(self, mix: Array, lengths: PromptLengths, requests: float) -> "Demand":
         if self.mix is None:
             return replace(self, mix=mix, lengths=lengths)

@@ -42,11 +42,16 @@ class _Blend:
 
 
 def forecast(
-    series: Array, horizon: int, cycle_s: float, felt_cycles: float = 1.0, earlier_days: Array | None = None
+    series: Array,
+    horizon: int,
+    cycle_s: float,
+    felt_cycles: float = 1.0,
+    earlier_days: Array | None = None,
+    older_s: float = 0.0,
 ) -> Forecast:
     """`felt_cycles` is how long a replica remembers load: shorter ripples do not reach latency.
 
-    `earlier_days` covers the series and the horizon beyond it.
+    `earlier_days` covers the series and the horizon beyond it. `older_s` of traffic was seen before the series.
     """
     roots, felt = np.sqrt(series), np.sqrt(moving_average(series, felt_cycles))
     best = plain = _blend(roots, felt, np.zeros(len(roots) + horizon), horizon)
@@ -63,7 +68,7 @@ def forecast(
         if (ratio := float(_loss(patterned.errors[-scored:]) / _loss(plain.errors[-scored:]))) < best_ratio:
             best, best_ratio = patterned, ratio
 
-    spread = spread_of(best.errors, felt, horizon, cycle_s)
+    spread = spread_of(best.errors, felt, horizon, cycle_s, older_s)
     path, latest = best.path, float(felt[-2:].min())
     if latest > max(path[0], felt[-6:].min()) + SURPRISE_DEVIATIONS * spread.deviation:
         path = np.maximum(path, latest)  # a step up, which the averages would take too long to see

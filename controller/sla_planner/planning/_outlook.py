@@ -63,8 +63,9 @@ def outlook_of(
     loads = state.demand.recent(cycle_s)
     series = loads @ work
     earlier_days = state.demand.earlier_days(work, snapshot.time_s, len(series), horizon, cycle_s)
+    older_s = max(state.demand.seen_s - len(series) * cycle_s, 0.0)
     memory_s = policy.spec.objective.ttft_s if role is Role.PREFILL else state.lifetime_s or 0.0
-    expected = forecast(series, horizon, cycle_s, felt_cycles(memory_s, cycle_s), earlier_days)
+    expected = forecast(series, horizon, cycle_s, felt_cycles(memory_s, cycle_s), earlier_days, older_s)
 
     # A queue is demand too: it is to be worked off soon after new replicas are up.
     backlog_per_s = queue_of(role, snapshot.readings) / drain_s(startup_s, cycle_s)

@@ -42,8 +42,8 @@ class Spread:
         return roots
 
 
-def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float) -> Spread:
-    """From a forecaster's past errors on this series.
+def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s: float) -> Spread:
+    """From a forecaster's past errors on this series, before which `older_s` more of traffic has been seen.
 
     One step up in load makes a horizon's worth of large errors. One event is not a pattern, so that many are cut down
     to the next largest. A short record cannot show a tail, so Student's t of the same width lies under it.
@@ -52,7 +52,7 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float) -> Spre
     jitter = 0.886 * weighted_mean(changes, recency(len(changes), _HALF_LIFE / 2)) if len(changes) else 0.0
     student = _DEVIATES * (1 + _DEVIATES**2 / (4 * max(len(roots) / _CYCLES_A_DEGREE, 4)))
     noise = jitter * np.maximum(student, 0)
-    unproven = math.exp(-len(errors) / horizon / _DRIFT_HORIZONS)
+    unproven = math.exp(-(len(errors) + older_s / cycle_s) / horizon / _DRIFT_HORIZONS)
     drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * unproven
     if len(errors) < MIN_SCORED:
         return Spread(student * jitter, jitter, noise, drift, float(roots.max()))
