@@ -7,12 +7,14 @@ are left out. Exits 1 unless the forecast wins everywhere.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sla_planner.planning._demand import DAY_S, Demand
 from sla_planner.planning._forecast import forecast
+from sla_planner.planning._forecaster import Series
 from sla_planner.planning._load import LOAD_COLUMNS, REQUESTS
 from sla_planner.planning._spread import SCENARIO_WEIGHTS
 
@@ -24,14 +26,16 @@ UPPER = int(np.searchsorted(np.cumsum(SCENARIO_WEIGHTS), 0.9))  # the scenario t
 
 def forecasts(times_s, rates, horizon):
     """(truth, same as now, forecast without earlier days, forecast, its upper scenario), from the second day on."""
-    cycle_s, demand = times_s[1] - times_s[0], Demand()
+    cycle_s, demand, plain, full = times_s[1] - times_s[0], Demand(), None, None
     for now in np.flatnonzero(rates[:-horizon]):
         demand = demand.with_load(rates[now] * COUNTING_REQUESTS, times_s[now] + cycle_s, cycle_s)
         if times_s[now] >= DAY_S and rates[now + horizon]:
             series = demand.recent(cycle_s)[:, REQUESTS]
-            days = demand.earlier_days(COUNTING_REQUESTS, times_s[now] + cycle_s, len(series), horizon, cycle_s)
-            full = forecast(series, horizon, cycle_s, earlier_days=days)
-            plain = forecast(series, horizon, cycle_s)
+            days = partial(
+                demand.earlier_days, COUNTING_REQUESTS, times_s[now] + cycle_s, len(series), horizon, cycle_s
+            )
+            full = forecast(Series(series, horizon, cycle_s, earlier_days=days), full and full.forecaster)
+            plain = forecast(Series(series, horizon, cycle_s), plain and plain.forecaster)
             yield rates[now + horizon], rates[now], plain.mean, full.mean, full.ahead[UPPER]
 
 

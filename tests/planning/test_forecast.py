@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 
-from sla_planner.planning._forecast import forecast
+from sla_planner.planning._forecast import forecast as forecast_series
+from sla_planner.planning._forecaster import Series
 from sla_planner.planning._spread import SCENARIO_WEIGHTS
+
+
+def forecast(values, horizon, previous=None, earlier_days=None):
+    return forecast_series(Series(values, horizon, 15, earlier_days=lambda: earlier_days), previous)
 
 
 def counted(rates, seed=0):
@@ -14,33 +19,50 @@ def counted(rates, seed=0):
 def test_a_falling_load_is_never_forecast_below_zero():
     series = np.array([100, 80, 60, 40, 20, 10, 0, 0], dtype=float)
     for length in range(1, len(series) + 1):
-        assert forecast(series[:length], 4, 15).ahead.min() >= 0
+        assert forecast(series[:length], 4).ahead.min() >= 0
 
 
 def test_a_ramp_is_continued():
     ramp = np.linspace(10, 50, 68)
-    assert forecast(counted(ramp[:60]), 8, 15).mean == pytest.approx(ramp[-1], rel=0.06)
+    assert forecast(counted(ramp[:60]), 8).mean == pytest.approx(ramp[-1], rel=0.06)
 
 
 def test_a_period_is_learned():
     wave = 25 - 20 * np.cos(2 * np.pi * np.arange(140) / 40)
     for now in range(100, 130, 5):
-        assert forecast(counted(wave[: now + 1]), 10, 15).mean == pytest.approx(wave[now + 10], abs=4)
+        assert forecast(counted(wave[: now + 1]), 10).mean == pytest.approx(wave[now + 10], abs=4)
 
 
 def test_earlier_days_are_used_only_where_they_have_helped():
     day = 20 + 12 * np.sin(np.arange(108) / 9) ** 3 + np.r_[np.zeros(103), np.full(5, 40)]
-    assert forecast(counted(day[:100]), 8, 15, earlier_days=day).mean > 45
-    assert forecast(counted(np.full(100, 20)), 8, 15, earlier_days=day).mean == pytest.approx(20, abs=2)
+    assert forecast(counted(day[:100]), 8, earlier_days=day).mean > 45
+    assert forecast(counted(np.full(100, 20)), 8, earlier_days=day).mean == pytest.approx(20, abs=2)
 
 
 def test_a_step_up_is_believed_at_once_and_is_not_expected_to_repeat():
-    assert forecast(counted([10] * 100 + [40] * 2), 8, 15).mean > 35
-    assert forecast(counted([10] * 100 + [40] * 40), 8, 15).ahead.max() < 60
+    assert forecast(counted([10] * 100 + [40] * 2), 8).mean > 35
+    assert forecast(counted([10] * 100 + [40] * 40), 8).ahead.max() < 60
 
 
 def test_the_spread_covers_about_as_much_as_it_claims():
     series = counted(np.full(400, 5))
     upper = np.searchsorted(np.cumsum(SCENARIO_WEIGHTS), 0.9)
-    beyond = [series[now + 6] > forecast(series[: now + 1], 6, 15).ahead[upper] for now in range(100, 390)]
+    beyond = [series[now + 6] > forecast(series[: now + 1], 6).ahead[upper] for now in range(100, 390)]
     assert 0.02 < np.mean(beyond) < 0.15
+
+
+def test_a_kept_forecaster_follows_the_newest_load_as_a_fresh_one_does():
+    series, expected, ages = counted(25 - 20 * np.cos(2 * np.pi * np.arange(340) / 40)), None, set()
+    for now in range(300, 340):
+        expected = forecast(series[:now], 10, expected and expected.forecaster)
+        assert expected.mean == pytest.approx(forecast(series[:now], 10).mean, abs=0.5)
+        ages.add(expected.forecaster.age)
+    assert ages == set(range(8))
+
+
+def test_a_surprise_or_another_horizon_ends_a_forecaster_at_once():
+    calm = counted([10] * 301)
+    kept = forecast(calm[:-1], 8).forecaster
+    assert forecast(calm, 8, kept).forecaster.age == 1
+    assert forecast(np.r_[calm[:-1], 30], 8, kept).forecaster.age == 0
+    assert forecast(calm, 12, kept).forecaster.horizon == 12

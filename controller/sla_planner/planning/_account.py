@@ -11,8 +11,8 @@ from sla_planner.planning._guards import Proposal
 from sla_planner.planning._load import OUTPUT, PROMPT
 from sla_planner.planning._model import LATENCIES, LatencyModel
 from sla_planner.planning._outlook import Outlook
-from sla_planner.planning._proposals import ASSUMED_STARTUP_S, Situation
 from sla_planner.planning._reasons import Reason
+from sla_planner.planning._situation import ASSUMED_STARTUP_S, Situation
 from sla_planner.planning._snapshot import Cause, Histogram, Missing
 from sla_planner.policy import Role
 
@@ -22,11 +22,12 @@ _TOKEN_COLUMNS = {Role.PREFILL: [PROMPT], Role.DECODE: [OUTPUT], Role.AGGREGATED
 def expected_misses_near(outlook: Outlook | None, proposal: Proposal) -> dict[int, float]:
     if outlook is None:
         return {}
-    counts, most = outlook.counts, max(proposal.replicas, proposal.current) + 1
-    around = np.arange(max(proposal.replicas - 1, 1), proposal.replicas + 2)
-    listed = np.union1d(counts[counts <= most], around)
-    shares = np.interp(listed, counts, outlook.ahead)
-    return dict(zip(listed.astype(int).tolist(), shares.round(6).tolist(), strict=True))
+    most, around = (
+        max(proposal.replicas, proposal.current) + 1,
+        range(max(proposal.replicas - 1, 1), proposal.replicas + 2),
+    )
+    listed = sorted({*around, *(int(count) for count in outlook.counts.tolist() if count <= most)})
+    return dict(zip(listed, np.interp(listed, outlook.counts, outlook.ahead).round(6).tolist(), strict=True))
 
 
 def component_decision(

@@ -5,6 +5,7 @@ Little's law B, KV and P are each a rate times ITL, so the equation is solved fo
 derived from the measured ITL would flatter the fit.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +26,7 @@ class DecodeForm:
     prefills_too: bool
 
     def mean_s(self, coefficients: Array, load: Array) -> Array:
-        a, e = coefficients[0], coefficients[4]
+        a, *_, e = coefficients.tolist()
         spare = 1 - load @ self._linear(coefficients)
         root = np.sqrt(np.maximum(spare**2 - 4 * a * e * load[..., OUTPUT] ** 2, 0.0))
         itl_s: Array = 2 * a / np.maximum(spare + root, 2 / _SATURATED_SLOWDOWN)
@@ -58,6 +59,11 @@ class DecodeForm:
         work[OUTPUT] += coefficients[4] + TINY
         return work
 
+    def saturating_rate(self, coefficients: Array, mix: Array) -> float:
+        """The requests a second beyond which no batch keeps up: there the equation for ITL has no root."""
+        squared = 2 * math.sqrt(coefficients[0] * coefficients[4]) * mix[OUTPUT]
+        return 1 / max(float(self._linear(coefficients) @ mix + squared), TINY)
+
     def floor_s(self, coefficients: Array) -> float:
         return float(coefficients[0])
 
@@ -67,7 +73,8 @@ class DecodeForm:
         return lognormal_share_above(limit_s - floor_s, self.mean_s(coefficients, load) - floor_s, _BASE_SPREAD * tail)
 
     def _linear(self, coefficients: Array) -> Array:
-        return np.array([0.0, coefficients[3] * self.prefills_too, 0.0, coefficients[1], coefficients[2]])
+        _, b, c, d, _ = coefficients.tolist()
+        return np.array([0.0, d * self.prefills_too, 0.0, b, c])
 
 
 def lognormal_share_above(limit: Array | float, mean: Array | float, sigma: Array) -> Array:

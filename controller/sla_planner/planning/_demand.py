@@ -12,6 +12,7 @@ DAY_S = 86_400
 SLOT_S = 300
 _SLOTS_A_DAY = DAY_S // SLOT_S
 _DAYS = 7
+_MAX_GAP_S = 3 * SLOT_S  # between slots; a shorter one is bridged by a line
 _WILD = 8  # times the highest rate in memory
 _MIX_CYCLES = 8
 _MIX_REQUESTS = 10  # a window with this few requests says half as much about the mix as a busy one
@@ -57,24 +58,27 @@ class Demand:
 
     def recent(self, cycle_s: float) -> Array:
         """The loads of cycles about this long: a warm start's coarse past would make traffic look too smooth."""
-        loads = self.cycles[self.cycles[:, -1] <= 3 * cycle_s, :LOAD_COLUMNS]
+        fine = self.cycles[:, -1] <= 3 * cycle_s
+        loads = self.cycles[slice(None) if fine.all() else fine, :LOAD_COLUMNS]
         return loads if len(loads) else self.cycles[-1:, :LOAD_COLUMNS]
 
     def earlier_days(self, work: Array, now_s: float, behind: int, ahead: int, cycle_s: float) -> Array | None:
-        """The mean work on earlier days, for the cycles behind and ahead of now; NaN where no day has it."""
-        times_s = now_s + cycle_s * (np.arange(1 - behind, ahead + 1) - 0.5)
+        """The mean work on earlier days, for the cycles behind and ahead of now, from the last that no day has."""
         if not len(self.slots):
             return None
+        times_s = now_s + cycle_s * np.arange(0.5 - behind, ahead)
         known_s = (self.slots[:, LOAD_COLUMNS] + 0.5) * SLOT_S
         days = min(int((times_s[-1] - known_s[0]) // DAY_S), _DAYS)
         if days < 1:
             return None
         wanted_s = times_s - DAY_S * np.arange(1, days + 1)[:, None]
-        values = np.interp(wanted_s, known_s, self.slots[:, :LOAD_COLUMNS] @ work)
-        after = np.clip(np.searchsorted(known_s, wanted_s), 1, len(known_s) - 1)
-        covered = (wanted_s >= known_s[0]) & (known_s[after] - known_s[after - 1] <= 3 * SLOT_S)
-        count = covered.sum(axis=0)
-        return np.where(count > 0, (values * covered).sum(axis=0) / np.maximum(count, 1), np.nan)
+        covered = wanted_s >= known_s[0]
+        for before in np.flatnonzero(known_s[1:] - known_s[:-1] > _MAX_GAP_S):
+            covered &= (wanted_s <= known_s[before]) | (wanted_s > known_s[before + 1])
+        values, count = np.interp(wanted_s, known_s, self.slots[:, :LOAD_COLUMNS] @ work), covered.sum(axis=0)
+        start = np.flatnonzero(count == 0).max(initial=-1) + 1
+        means: Array = (values * covered).sum(axis=0)[start:] / count[start:]
+        return means
 
     def longest_lull(self) -> float:
         """The longest recent time without arrivals that has ended, in seconds."""

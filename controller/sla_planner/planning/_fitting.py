@@ -41,12 +41,11 @@ def fit(
     for _ in range(max_steps):
         noise = max(1.25 * weighted_mean(np.abs(errors), weights), _MIN_NOISE)
         slopes = np.column_stack([(errors - residuals(best + nudge)) * 1e4 for nudge in np.diag(deviation * 1e-4)])
-        trust = weights / (noise**2 + (errors / _OUTLIER_DEVIATIONS) ** 2)
+        trust = np.sqrt(weights / (noise**2 + (errors / _OUTLIER_DEVIATIONS) ** 2))
         with config_context(assume_finite=True, skip_parameter_validation=True):
             regression = LinearRegression(fit_intercept=False, positive=True).fit(
-                np.vstack([slopes, np.eye(len(best))]),
-                np.concatenate([errors + slopes @ (best / deviation), centre / deviation]),
-                sample_weight=np.concatenate([trust, np.ones(len(best))]),
+                np.vstack([trust[:, None] * slopes, np.eye(len(best))]),
+                np.concatenate([trust * (errors + slopes @ (best / deviation)), centre / deviation]),
             )
         before = cost(best, errors, noise)
         for size in _STEP_SIZES:

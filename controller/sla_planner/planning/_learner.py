@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from statistics import median
-from typing import TypeAlias
+from statistics import fmean, median
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,10 +26,17 @@ _RECENT_SAMPLES = 8  # the correction factor's window
 _REFIT_EVERY = 16
 _TRUST_SAMPLES, _TRUST_REQUESTS = 6, 30
 _MAX_ERROR = 0.5  # a model whose median error stays above this, after correction, describes something else
+_MEDIAN_DEVIATIONS = 0.6745  # the median size of a normal error, in deviations
 _MAX_CORRECTION = 2.0
 _SHIFT_SAMPLES, _SHIFT_SIZE = 24, 0.1  # this many samples in a row, off by this much: the hardware has changed
 _TAILS = np.geomspace(0.25, 4.0, 13)
 _TAIL_PRIOR_MISSES = 15  # the evidence that moves the tail halfway from its default
+
+
+class Correction(NamedTuple):
+    factor: float  # observed over predicted latency in the last windows
+    error: float | None  # their mean relative error
+    predicted_s: float | None  # for the last of them
 
 
 def _no_samples() -> Array:
@@ -54,7 +61,7 @@ class Learner:
 
     @property
     def accurate(self) -> bool:
-        return self.noise <= _MAX_ERROR / 0.6745
+        return self.noise <= _MAX_ERROR / _MEDIAN_DEVIATIONS
 
     @property
     def refit_due(self) -> bool:
@@ -87,34 +94,31 @@ class Learner:
             samples=samples,
             coefficients=coefficients,
             tail=_calibrated_tail(predicted, float(samples[:, _MISSES] @ (age * counts))),
-            noise=float(np.median(np.abs(errors - np.median(errors)))) / 0.6745,
+            noise=float(np.median(np.abs(errors - np.median(errors)))) / _MEDIAN_DEVIATIONS,
             unfitted=0,
         )
 
-    def correction(self, form: Form) -> tuple[float, float | None]:
-        """Observed over predicted latency in the last windows, and their mean relative error.
+    def correction(self, form: Form) -> Correction:
+        """It is taken against today's coefficients, so what a refit has absorbed is not counted again.
 
-        Both are taken against today's coefficients, so what a refit has absorbed is not counted again. The part of
-        the ratio that noise would explain is left out.
+        The part of the ratio that noise would explain is left out.
         """
-        if self.coefficients is None or not self.latest_prediction_s(form):
-            return 1.0, None
-        errors = _log_errors(form, self.coefficients, self.recent)
-        ordered, quarter = np.sort(errors), len(errors) // 4
-        shift = median((float(ordered[quarter]), 0.0, float(ordered[-1 - quarter])))  # what three in four agree on
-        shift *= shift**2 / (shift**2 + 4 * self.noise**2 / len(errors) + TINY)
+        if self.coefficients is None or not len(self.recent):
+            return Correction(1.0, None, None)
+        predicted_s = form.mean_s(self.coefficients, self.recent[:, :LOAD_COLUMNS])
+        if not predicted_s[-1]:
+            return Correction(1.0, None, 0.0)
+        ratios = sorted((self.recent[:, _LATENCY] / np.maximum(predicted_s, TINY)).tolist())
+        quarter = len(ratios) // 4
+        shift = math.log(median((ratios[quarter], 1.0, ratios[-1 - quarter])))  # what three in four agree on
+        shift *= shift**2 / (shift**2 + 4 * self.noise**2 / len(ratios) + TINY)
         shift *= 0.5 ** (self.stale / _RECENT_SAMPLES)
         factor = min(max(math.exp(shift), 1 / _MAX_CORRECTION), _MAX_CORRECTION)
-        return factor, float(np.abs(np.expm1(-errors)).mean())
-
-    def latest_prediction_s(self, form: Form) -> float | None:
-        if self.coefficients is None or not len(self.recent):
-            return None
-        return float(form.mean_s(self.coefficients, self.recent[-1:, :LOAD_COLUMNS])[0])
+        return Correction(factor, fmean([abs(1 / ratio - 1) for ratio in ratios]), float(predicted_s[-1]))
 
     def highest_work(self, work: Array) -> float:
         """The most work that one replica has been seen to do well."""
-        return float(np.max(self.samples[:, :LOAD_COLUMNS] @ work, initial=0.0))
+        return float((self.samples[:, :LOAD_COLUMNS] @ work).max(initial=0.0))
 
     def load_range(self, work: Array) -> float:
         """The ratio between the high and the low loads that were learned from."""

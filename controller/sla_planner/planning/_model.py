@@ -18,8 +18,8 @@ LATENCIES: dict[Role, tuple[Latency, ...]] = {
     Role.AGGREGATED: ("ttft", "itl"),
 }
 
-_COARSE_RATES = np.geomspace(1e-5, 1e5, 100)
-_CURVE_POINTS = 96
+_CURVE_STEPS = np.linspace(1e-3, 1, 128) ** 2  # of a full replica's load: a tight limit is passed at a small part of it
+_MAX_RATE = 1e5  # requests a second on one replica, where the model has seen load cost nothing
 _FULL_FROM, _FULL_AT = 0.95, 1.2  # past its compute, cache or batch limit a replica queues without end
 _IDLE = np.array([1e-9])
 _MOST = 0.5
@@ -36,6 +36,7 @@ class LatencyModel:
     limit_s: float  # above the objective when that is out of reach
     correction: float
     error: float | None
+    predicted_s: float | None  # for the last window
     unreachable: bool = False
 
     @property
@@ -66,8 +67,7 @@ class LatencyModel:
         return replace(model, unreachable=True) if unloaded > budget else model
 
     def estimate(self, observed_s: float | None) -> LatencyEstimate:
-        predicted_s = self.learner.latest_prediction_s(self.form)
-        return LatencyEstimate(observed_s, predicted_s, self.correction, self.error)
+        return LatencyEstimate(observed_s, self.predicted_s, self.correction, self.error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,14 +76,10 @@ class MissCurve:
 
     rates: Array
     shares: Array
+    capacity_per_s: float  # where half of the requests that could be on time are not
 
     def at(self, rates: Array) -> Array:
         return np.interp(rates, self.rates, self.shares)
-
-    @property
-    def capacity_per_s(self) -> float:
-        """Where half of the requests that could be on time are not."""
-        return float(np.interp((1 + self.shares[0]) / 2, self.shares, self.rates))
 
 
 def latency_models(policy: Policy, state: State) -> dict[Latency, LatencyModel]:
@@ -104,28 +100,23 @@ def latency_models(policy: Policy, state: State) -> dict[Latency, LatencyModel]:
 
 
 def miss_curve(role: Role, models: dict[Latency, LatencyModel], state: State) -> MissCurve:
-    def shares(rates: Array) -> Array:
-        met = 1 - np.clip((_fullness(role, models, state, rates) - _FULL_FROM) / (_FULL_AT - _FULL_FROM), 0, 1)
-        for latency in LATENCIES[role]:
-            met = met * (1 - models[latency].misses(rates))
-        return np.maximum.accumulate(1 - met)
+    own = [models[latency] for latency in LATENCIES[role]]
+    saturating = min(model.form.saturating_rate(model.coefficients, model.mix) for model in own)
+    itl, batch_limit = own[-1], None if role is Role.PREFILL else _batch_limit(own[-1].mix, state)
+    # By Little's law, each request a second holds this much of the batch for each second of ITL.
+    holding = itl.correction * float(itl.mix[OUTPUT]) / batch_limit if batch_limit else 0.0
+    rates = _CURVE_STEPS * _FULL_AT / max(1 / saturating, holding * itl.form.floor_s(itl.coefficients), 1 / _MAX_RATE)
+    fullness = rates / saturating
+    if holding:
+        fullness = np.maximum(fullness, rates * holding * itl.mean_s(rates))
+    met = np.interp(fullness, (_FULL_FROM, _FULL_AT), (1.0, 0.0))
+    for model in own:
+        met *= 1 - model.misses(rates)
+    shares = np.maximum.accumulate(1 - met)
+    return MissCurve(rates, shares, float(np.interp((1 + shares[0]) / 2, shares, rates)))
 
-    saturated = min(int(np.searchsorted(shares(_COARSE_RATES), 0.995)), len(_COARSE_RATES) - 1)
-    rates = np.linspace(1e-6, 1, _CURVE_POINTS) * _COARSE_RATES[saturated]
-    return MissCurve(rates, shares(rates))
 
-
-def _fullness(role: Role, models: dict[Latency, LatencyModel], state: State, rates: Array) -> Array:
-    """How much of its tightest hard limit a replica uses."""
-    used = [np.zeros_like(rates)]
-    if role is not Role.DECODE:
-        used.append(rates * (models["ttft"].work @ models["ttft"].mix))
-    if role is not Role.PREFILL:
-        itl = models["itl"]
-        held = rates * itl.mean_s(rates) * itl.correction  # times a rate of the mix, by Little's law
-        if state.batch_limit:
-            used.append(held * itl.mix[OUTPUT] / state.batch_limit)
-        if state.kv_capacity_tokens:
-            used.append(held * itl.mix[KV_READS] / state.kv_capacity_tokens)
-    fullest: Array = np.max(used, axis=0)
-    return fullest
+def _batch_limit(mix: Array, state: State) -> float | None:
+    """The most requests that one replica can hold, by its engine's limit or by its cache."""
+    cached = state.kv_capacity_tokens and state.kv_capacity_tokens * float(mix[OUTPUT] / mix[KV_READS])
+    return min(filter(None, (state.batch_limit, cached)), default=None)

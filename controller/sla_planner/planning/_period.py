@@ -10,21 +10,19 @@ _MAX_MISMATCH = 0.3  # against the mean mismatch at shorter lags; noise gives 1.
 _PERIODS_AVERAGED = 4
 
 
-def earlier_periods(series: Array, ahead: int) -> Array | None:
-    """The mean of the last few periods, over the series and `ahead` beyond it; NaN during the first period."""
-    period = _period(series)
-    if period is None:
-        return None
+def earlier_periods(series: Array, period: int, ahead: int) -> Array:
+    """The mean of the last few periods, from the end of the first until `ahead` beyond the series."""
     padded = np.concatenate([series[:1], series, series[-1:]])
     smooth = (padded[:-2] + padded[1:-1] + padded[2:]) / 3
-    times = np.arange(len(series) + ahead)
-    sources = times - period * np.arange(1, _PERIODS_AVERAGED + ahead // period + 1)[:, None]
-    known = (sources >= 0) & (sources < len(series))
-    total = (smooth[np.clip(sources, 0, len(series) - 1)] * known).sum(axis=0)
-    return np.where(known.any(axis=0), total / np.maximum(known.sum(axis=0), 1), np.nan)
+    length = max(len(series) + ahead - period, 0)
+    totals, counts = np.zeros(length), np.zeros(length)
+    for start in range(0, length, period)[: _PERIODS_AVERAGED + ahead // period]:
+        totals[start : start + len(series)] += smooth[: length - start]
+        counts[start : start + len(series)] += 1
+    return totals / counts
 
 
-def _period(series: Array) -> int | None:
+def period_of(series: Array) -> int | None:
     """The first lag at which the series nearly repeats, by the normalised difference function of YIN."""
     count = len(series)
     lags = np.arange(1, min(int(count / (1 + _MIN_REPEAT)), count - _MIN_PERIOD) + 1)

@@ -50,7 +50,11 @@ class PrefillForm:
 
     def work(self, coefficients: Array) -> Array:
         """Replica-seconds for each unit of load."""
-        return np.array([*coefficients[1:4], 0.0, 0.0])
+        return np.array([*coefficients.tolist()[1:4], 0.0, 0.0])
+
+    def saturating_rate(self, coefficients: Array, mix: Array) -> float:
+        """The requests a second that keep a replica busy all the time."""
+        return 1 / max(float(self.work(coefficients) @ mix), TINY)
 
     def floor_s(self, coefficients: Array) -> float:
         return 0.0

@@ -1,10 +1,10 @@
 """One component's count for one cycle: the row of the fallback table that applies, then the guards in order."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from sla_planner.planning._evidence import Evidence, Grade
+from sla_planner.planning._evidence import Grade
 from sla_planner.planning._guards import (
     Proposal,
     hold,
@@ -14,41 +14,20 @@ from sla_planner.planning._guards import (
     remember,
     scheduled_minimum,
 )
-from sla_planner.planning._learning import Window
 from sla_planner.planning._model import LATENCIES
 from sla_planner.planning._outlook import Outlook, drain_s
 from sla_planner.planning._reactive import Symptoms
 from sla_planner.planning._reasons import Reason
+from sla_planner.planning._situation import Situation
 from sla_planner.planning._sizing import best_count
-from sla_planner.planning._snapshot import Cause, Snapshot, Workload
-from sla_planner.planning._state import ComponentMemory, State
-from sla_planner.policy import Policy, Role
+from sla_planner.planning._snapshot import Cause, Workload
+from sla_planner.planning._state import ComponentMemory
+from sla_planner.policy import Role
 
-ASSUMED_STARTUP_S = 120.0  # a mid-sized model loading from a local disk
 _DELAY_CYCLES = 2  # the forecast already looks a start-up ahead, so this only rides out its jitter
 _IDLE_CYCLES = 20
 _SLACK_CYCLES = 20
 _PRESSED_CYCLES = 3  # a queue that lasts this long overrules a model that sees no need
-
-
-@dataclass(frozen=True, slots=True)
-class Situation:
-    """What is known in one cycle, after learning."""
-
-    policy: Policy
-    snapshot: Snapshot
-    evidence: Evidence
-    window: Window
-    fallback: Cause | None
-    state: State
-    price: float | None = None  # of a miss, while the model sizes
-
-    def startup_s(self, role: Role, workload: Workload) -> float:
-        choices = (self.policy.spec.components[role].startup_s, workload.startup_s, ASSUMED_STARTUP_S)
-        return next(seconds for seconds in choices if seconds is not None and 0 <= seconds < 1e6)
-
-    def lasted_s(self, start_s: float | None) -> float:
-        return -1.0 if start_s is None else self.snapshot.time_s - start_s
 
 
 def decide_count(
@@ -61,6 +40,7 @@ def decide_count(
         found=workload.desired if memory.found is None else memory.found,
         pressed_cycles=memory.pressed_cycles + 1 if symptoms.queued else 0,
         slack_cycles=memory.slack_cycles + 1 if now.evidence.grade is Grade.SOUND and symptoms.slack else 0,
+        forecaster=outlook.forecaster if outlook else None,
     )
     proposal = _propose(now, role, workload, outlook, symptoms, memory)
     if proposal.reason is Reason.AMPLE_SLACK:

@@ -11,7 +11,7 @@ from sla_planner.planning._arrays import Array, recency, weighted_mean, weighted
 # The scenarios stand at these normal deviates: evenly in value rather than in probability, so that the tail shows.
 _DEVIATES = np.linspace(-2.0, 3.25, 15)
 SCENARIO_WEIGHTS: Array = np.diff(ndtr(np.r_[-np.inf, (_DEVIATES[1:] + _DEVIATES[:-1]) / 2, np.inf]))
-_QUARTILES, _PROBABILITIES = np.array([0.25, 0.5, 0.75]), ndtr(_DEVIATES)
+_QUARTILES, _PROBABILITIES, _SIGNS = np.array([0.25, 0.5, 0.75]), ndtr(_DEVIATES), np.sign(_DEVIATES)
 
 MIN_SCORED = 6
 SURPRISE_DEVIATIONS = 3.0
@@ -29,16 +29,15 @@ class Spread:
     deviation: float  # of the ordinary errors
     noise: Array  # the part of `errors` that changes from one cycle to the next
     drift: Array  # relative to the level
-    peak: float
 
-    def around(self, levels: Array) -> Array:
+    def around(self, levels: Array, peak: float) -> Array:
         """A row of scenarios for each level.
 
         A swing may take the load back to the highest that it has been, but only noise and drift come on top of that.
         """
         levels = levels[:, None]
-        seen = np.minimum(self.errors, np.maximum(self.noise, self.peak - levels))
-        roots: Array = np.maximum(levels + np.sign(_DEVIATES) * np.hypot(seen, self.drift * levels), 0.0)
+        seen = np.minimum(self.errors, np.maximum(self.noise, peak - levels))
+        roots: Array = np.maximum(levels + _SIGNS * np.hypot(seen, self.drift * levels), 0.0)
         return roots
 
 
@@ -55,7 +54,7 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s
     unproven = math.exp(-(len(errors) + older_s / cycle_s) / horizon / _DRIFT_HORIZONS)
     drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * unproven
     if len(errors) < MIN_SCORED:
-        return Spread(student * jitter, jitter, noise, drift, float(roots.max()))
+        return Spread(student * jitter, jitter, noise, drift)
 
     weights = recency(len(errors), _HALF_LIFE)
     errors = errors - weighted_mean(errors, weights)
@@ -65,4 +64,4 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s
     runner_up = np.sort(errors)[-min(horizon + 3, len(errors))]
     usual = np.minimum(seen, max(runner_up, middle + SURPRISE_DEVIATIONS * deviation))
     usual = np.where(_DEVIATES > 1, np.maximum(usual, student * jitter), usual)
-    return Spread(usual, deviation, noise, drift, float(roots.max()))
+    return Spread(usual, deviation, noise, drift)

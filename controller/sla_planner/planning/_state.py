@@ -6,6 +6,7 @@ from sla_planner.planning._arrays import Array
 from sla_planner.planning._buckets import BucketReader
 from sla_planner.planning._demand import Demand
 from sla_planner.planning._error_budget import ErrorBudget
+from sla_planner.planning._forecaster import Forecaster
 from sla_planner.planning._learner import Learner
 from sla_planner.policy import Role
 
@@ -26,6 +27,7 @@ class ComponentMemory:
     overloaded: bool = False
     pressed_cycles: int = 0  # in a row with a queue and misses
     slack_cycles: int = 0  # in a row with ample slack
+    forecaster: Forecaster | None = None
 
 
 @dataclass(frozen=True, slots=True)

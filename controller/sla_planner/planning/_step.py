@@ -11,7 +11,8 @@ from sla_planner.planning._load import REQUESTS
 from sla_planner.planning._model import LatencyModel, latency_models
 from sla_planner.planning._observation import completed, observe
 from sla_planner.planning._outlook import Outlook, outlook_of
-from sla_planner.planning._proposals import Situation, decide_count
+from sla_planner.planning._proposals import decide_count
+from sla_planner.planning._situation import Situation
 from sla_planner.planning._sizing import miss_price
 from sla_planner.planning._snapshot import Missing, Snapshot, Workload
 from sla_planner.planning._state import State
@@ -60,12 +61,11 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
 
 
 def _outlooks(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role, Outlook]:
-    policy, snapshot = now.policy, now.snapshot
-    if isinstance(snapshot.readings.traffic.arrivals_per_s, Missing):
+    if isinstance(now.snapshot.readings.traffic.arrivals_per_s, Missing):
         return {}
     return {
-        role: outlook_of(policy, role, snapshot, workload, now.startup_s(role, workload), models, now.state)
-        for role, workload in snapshot.workloads.items()
+        role: outlook_of(now, role, workload, models)
+        for role, workload in now.snapshot.workloads.items()
         if isinstance(workload, Workload)
     }
 

@@ -63,15 +63,19 @@ def distrust(models: dict[Latency, LatencyModel], state: State) -> Cause | None:
     if len(models) < 2 or not len(state.demand.cycles):
         return Cause(Reason.LEARNING, "no arrivals have been measured yet")
     for latency, model in models.items():
-        if model.learner.latest_prediction_s(model.form) == 0:
+        if model.predicted_s == 0:
             return Cause(Reason.ZERO_PREDICTION, f"{latency.upper()} is predicted as 0, so its correction stays at 1")
         if not model.learner.accurate:
             return Cause(Reason.MODEL_INACCURATE, f"{latency.upper()} strays {model.learner.noise:.0%} from the model")
     itl = models["itl"]
-    loaded = itl.learner.samples[:, OUTPUT].min() * itl.unloaded_s > _LIGHT_BATCH
-    if itl.unreachable and loaded and itl.learner.load_range(itl.work) < _PROVING_RANGE:
+    if itl.unreachable and _only_seen_loaded(itl):
         return Cause(Reason.LEARNING, "ITL misses at every load seen; a lighter load will show whether it must")
     return None
+
+
+def _only_seen_loaded(itl: LatencyModel) -> bool:
+    lightest_batch = itl.learner.samples[:, OUTPUT].min() * itl.unloaded_s
+    return lightest_batch > _LIGHT_BATCH and itl.learner.load_range(itl.work) < _PROVING_RANGE
 
 
 def fallback(evidence: Evidence, doubt: Cause | None, spells: Spells) -> tuple[Cause | None, Spells]:
