@@ -35,7 +35,8 @@ MODEL_LOAD_S = 8
 # The mock GPUs are slow and small, so that a few short requests a second fill them and cost little CPU.
 WORKER = f"-m dynamo.mocker --model-path tokenizer --model-name {MODEL}"
 COMMANDS = {
-    "demo-frontend": "-m dynamo.frontend --http-host 127.0.0.1",
+    # A mock worker refuses requests from the moment of SIGTERM, before the frontend has heard that it is leaving.
+    "demo-frontend": "-m dynamo.frontend --http-host 127.0.0.1 --migration-limit 3",
     "demo-prefill": f"{WORKER} --disaggregation-mode prefill --speedup-ratio 0.1 --max-num-batched-tokens 384",
     "demo-decode": f"{WORKER} --disaggregation-mode decode --speedup-ratio 0.25 --num-gpu-blocks-override 256",
 }

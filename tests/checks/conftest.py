@@ -25,13 +25,13 @@ def command(cluster, prometheus):
 def doctor(command, tmp_path):
     """Runs `doctor --json` on a policy or its text, and gives the checks by name, the worst of each name."""
 
-    def doctor(policy, **servers):
+    def doctor(policy, hiccups=HICCUPS, **servers):
         path = tmp_path / "policy.yaml"
         path.write_text(policy if isinstance(policy, str) else json.dumps(policy))
 
         def steady():
             result = command("doctor", "--policy", path, "--json", **servers)
-            return not HICCUPS & {check["reason"] for check in json.loads(result.stdout)["checks"]} and result
+            return not any(check["reason"] in hiccups for check in json.loads(result.stdout)["checks"]) and result
 
         result = wait_for(steady, "a moment when every scrape is on time", timeout_s=120)
         report = json.loads(result.stdout)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.stack import deployment, free_port, wait_for
+from tests.stack import deployment, free_port, shared_data, wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.stack.kubelet import Kubelet
 from tests.stack.serving import AGGREGATED, Serving
@@ -133,6 +133,28 @@ def test_a_grace_period_shorter_than_requests_is_a_warning(doctor, llama, cluste
         check = doctor(policy)["decode grace period"]
     assert check["status"] == "warn"
     assert "terminationGracePeriodSeconds on hasty" in check["fix"]
+
+
+@pytest.mark.parametrize(("grace", "status"), [("0.1", "warn"), ("25", "ok")])
+def test_a_dynamo_worker_that_aborts_its_streams_early_is_a_warning(doctor, llama, cluster, grace, status):
+    worker = deployment(name := f"worker-{status}", args=["python3 -m dynamo.vllm --model llama"])
+    variable = {"name": "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS", "value": grace}
+    worker["spec"]["template"]["spec"]["containers"][0]["env"] = [variable]
+    policy = retargeted(llama.policy(), name)
+    policy["spec"]["components"]["decode"]["selector"] = {"dynamo_component": "backend"}
+    with applied(cluster, llama.namespace, worker):
+        pods = f"/api/v1/namespaces/{llama.namespace}/pods?labelSelector=app={name}"
+        wait_for(lambda: cluster.request("GET", pods).json()["items"], "its pod")
+        check = doctor(policy, hiccups=())["decode grace period"]
+    assert check["status"] == status
+    assert check["detail"].startswith(f"{grace} s")
+    assert (variable["name"] in (check["fix"] or "")) == (status == "warn")
+
+
+def test_a_profile_is_read_from_beside_the_policy(doctor, llama, tmp_path):
+    assert list(doctor(llama.policy(profile="h200")).failures) == ["profile"]
+    (tmp_path / "h200").symlink_to(shared_data() / "gpu/h200-llama8b")
+    assert doctor(llama.policy(profile="h200"))["profile"]["status"] == "ok"
 
 
 def test_an_objective_between_distant_edges_is_a_warning_that_offers_them(doctor, llama):

@@ -98,6 +98,11 @@ def test_a_released_version_1_file_opens_whole(replay):
     assert [note for note in report["notes"] if "skipped" in note] == []
 
 
+def test_a_released_checkpoint_is_decided_from(replay):
+    result = replay(Path(__file__).with_name("version1-trained.jsonl").read_text())
+    assert (result.exit_code, result.output) == (0, "serving/llama: all 3 decisions are the same\n")
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [

@@ -14,6 +14,7 @@ from sla_planner.errors import InputError
 from sla_planner.kube import KubeError, Observed, connect, subject_of
 from sla_planner.planning import Missing, Reason, Snapshot, State, step, warm_start
 from sla_planner.policy import Policy, Role
+from sla_planner.profiles import load_profile
 from sla_planner.telemetry import Connection, PrometheusError, Subject, Telemetry
 
 # Enough to learn a first model, from which the unloaded latency follows, in a few small range queries.
@@ -22,7 +23,9 @@ _HISTORY_STEP_S = 15
 _UNREAD = Missing(Reason.KUBERNETES_UNREACHABLE, "the cluster could not be read")
 
 
-def examine(policies: Sequence[Policy], kubeconfig: Path | None, prometheus: Connection) -> Iterator[Check]:
+def examine(
+    policies: Sequence[Policy], kubeconfig: Path | None, prometheus: Connection, profile_dir: Path = Path()
+) -> Iterator[Check]:
     """The connections, then each policy's checks as they are made."""
     with ExitStack() as stack:
         cluster, observed = None, {}
@@ -40,6 +43,8 @@ def examine(policies: Sequence[Policy], kubeconfig: Path | None, prometheus: Con
         for policy in policies:
             parts = observed.get(policy.key, {})
             checks = list(check_permissions(cluster, policy)) if cluster else []
+            if policy.spec.profile:
+                checks.append(_check_profile(profile_dir / policy.spec.profile))
             checks += [check for role, part in parts.items() for check in check_workload(policy, role, part)]
             if connection.status is Status.OK:
                 checks += _check_data(telemetry, policy, parts)
@@ -52,6 +57,14 @@ def _check_prometheus(telemetry: Telemetry, prometheus: Connection) -> Check:
     except PrometheusError as error:
         return Check.of("Prometheus", error.cause)
     return Check("Prometheus", Status.OK, f"answers queries at {prometheus}")
+
+
+def _check_profile(folder: Path) -> Check:
+    try:
+        profile = load_profile(folder)
+    except InputError as error:
+        return Check("profile", Status.FAIL, str(error), "Correct spec.profile or --profile-dir, or remove the field.")
+    return Check("profile", Status.OK, f"{len(profile.prefill)} prefill and {len(profile.decode)} decode points")
 
 
 def _check_data(telemetry: Telemetry, policy: Policy, parts: Mapping[Role, Observed | Missing]) -> Iterator[Check]:

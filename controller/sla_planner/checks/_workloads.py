@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sla_planner.checks._check import Check, Status
-from sla_planner.kube import Cluster, KubeError, Observed
+from sla_planner.kube import DYNAMO_GRACE_VARIABLE, Cluster, KubeError, Observed
 from sla_planner.planning import Cause, Histogram, Missing, Reason, miss_share
 from sla_planner.policy import Mode, Policy, Role
 from sla_planner.records import duration
@@ -35,6 +35,10 @@ def check_workload(policy: Policy, role: Role, observed: Observed | Missing) -> 
 
 def check_grace_period(role: Role, observed: Observed, durations: Histogram | Missing) -> Check:
     name, grace_s = f"{role} grace period", observed.target.grace_period_s
+    setting = "terminationGracePeriodSeconds"
+    dynamo_s = min((pod.dynamo_grace_s for pod in observed.pods if pod.dynamo_grace_s is not None), default=grace_s)
+    if dynamo_s < grace_s:
+        grace_s, setting = dynamo_s, f"{DYNAMO_GRACE_VARIABLE} and {setting}"
     if isinstance(durations, Missing):
         return Check(name, Status.SKIP, f"{grace_s:g} s, with no finished request to compare it to")
     longer = miss_share(durations, grace_s).estimate if grace_s > 0 else 1.0
@@ -45,7 +49,7 @@ def check_grace_period(role: Role, observed: Observed, durations: Histogram | Mi
         Status.WARN,
         f"{grace_s:g} s is shorter than about {longer:.0%} of requests (they average {duration(durations.mean)}), "
         "so removing a replica can cut streams",
-        f"Raise terminationGracePeriodSeconds on {observed.target.ref.name} above the longest request.",
+        f"Raise {setting} on {observed.target.ref.name} above the longest request.",
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli._cluster import kubeconfig_option
+from sla_planner.cli._options import kubeconfig_option, profile_dir_option
 from sla_planner.cli._prometheus import prometheus_options
 
 if TYPE_CHECKING:
@@ -31,8 +31,11 @@ _NAME_WIDTH = 26
 )
 @kubeconfig_option
 @prometheus_options
+@profile_dir_option
 @click.option("--json", "as_json", envvar="SLA_PLANNER_JSON", is_flag=True, help="Print the checks as JSON.")
-def doctor(policy: Path, kubeconfig: Path | None, prometheus: "Connection", as_json: bool) -> None:
+def doctor(
+    policy: Path, kubeconfig: Path | None, prometheus: "Connection", profile_dir: Path | None, as_json: bool
+) -> None:
     """Check a policy before trusting it.
 
     Looks at the connections, permissions, workloads, metrics and objective as the planner would see them, and gives a
@@ -44,7 +47,7 @@ def doctor(policy: Path, kubeconfig: Path | None, prometheus: "Connection", as_j
 
     from sla_planner.checks import examine
 
-    checks = list(examine(policies, kubeconfig, prometheus))
+    checks = list(examine(policies, kubeconfig, prometheus, profile_dir or policy.parent))
     counts = Counter(str(check.status) for check in checks)
     if as_json:
         click.echo(json.dumps({"ok": not counts["fail"], "checks": [asdict(check) for check in checks]}, indent=2))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli._cluster import kubeconfig_option
+from sla_planner.cli._options import kubeconfig_option
 from sla_planner.cli._prometheus import prometheus_options
 
 if TYPE_CHECKING:

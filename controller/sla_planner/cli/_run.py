@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from sla_planner.cli._cluster import kubeconfig_option
+from sla_planner.cli._options import kubeconfig_option, profile_dir_option
 from sla_planner.cli._prometheus import prometheus_options
 
 _NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
@@ -127,12 +127,7 @@ def _match(pattern: str, text: str, form: str) -> tuple[str, ...]:
     envvar="SLA_PLANNER_GPU_POOL",
     help="A budget for the policies whose gpuBudget.pool names it. Repeatable.",
 )
-@click.option(
-    "--profile-dir",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    envvar="SLA_PLANNER_PROFILE_DIR",
-    help="The folder in which a policy's profile is found. By default, the policy file's.",
-)
+@profile_dir_option
 @click.option(
     "--record",
     "record_file",

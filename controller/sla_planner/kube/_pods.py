@@ -12,6 +12,9 @@ from sla_planner.kube._labels import Selector
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 LWS_NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
+DYNAMO_GRACE_VARIABLE = "DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS"
+_DEFAULT_DYNAMO_GRACE_S = 5.0  # as of Dynamo 1.6
+_DYNAMO_WORKER = re.compile(r"\bdynamo\.(vllm|sglang|trtllm)\b")
 _GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/group-index", "grove.io/podcliquescalinggroup-replica-index")
 _ACCELERATOR = re.compile(r".+/(gpu(\.shared)?|mig-.+|tpu|gaudi|neuron)|gpu\.intel\.com/(i915|xe)")
 _NODE_WAIT_S = 600.0  # a new node takes about this long; a longer wait is a shortage of GPUs, not a start-up
@@ -34,6 +37,7 @@ class Pod:
     startup_s: float | None
     gpus: int
     deletion_cost: str | None
+    dynamo_grace_s: float | None = None  # how long after SIGTERM a Dynamo worker aborts the streams that are left
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +74,7 @@ def read_pod(_: Kind, pod: Json) -> Pod | None:
         startup_s=_startup_s(pod, ready_since_s, _unix_time(dig(conditions, "PodScheduled", "lastTransitionTime"))),
         gpus=count_gpus(pod["spec"]),
         deletion_cost=dig(metadata, "annotations", DELETION_COST),
+        dynamo_grace_s=_dynamo_grace_s(pod["spec"]),
     )
 
 
@@ -126,6 +131,17 @@ def _startup_s(pod: Json, ready_since_s: float | None, scheduled_s: float | None
         return None
     startup_s = ready_since_s - max(created_s, (scheduled_s or created_s) - _NODE_WAIT_S)
     return max(startup_s, _SHORTEST_STARTUP_S) if 0 <= startup_s <= _LONGEST_STARTUP_S else None
+
+
+def _dynamo_grace_s(pod_spec: Json) -> float | None:
+    for container in pod_spec["containers"]:
+        if _DYNAMO_WORKER.search(" ".join([*container.get("command", ()), *container.get("args", ())])):
+            variables = {each["name"]: each.get("value", "") for each in container.get("env", ())}
+            try:
+                return float(variables[DYNAMO_GRACE_VARIABLE])
+            except (KeyError, ValueError):
+                return _DEFAULT_DYNAMO_GRACE_S
+    return None
 
 
 def _unix_time(timestamp: str | None) -> float | None:

@@ -78,12 +78,18 @@ def decode_record(text: str | bytes) -> tuple[Record, str | None]:
 
 
 def load_checkpoint(checkpoint: str) -> State | None:
-    """The state, or None if it has another release's shape, even one that would load with fields dropped or added."""
+    """The state, or None unless all of it is understood. A field that was added since it was written starts empty."""
     try:
         state = _states().validate_json(checkpoint)
     except Exception:  # the state's own validators may raise anything on a shape that they were not written for
         return None
-    return state if json.loads(_states().dump_json(state)) == json.loads(checkpoint) else None
+    return state if _holds_all(json.loads(_states().dump_json(state)), json.loads(checkpoint)) else None
+
+
+def _holds_all(loaded: object, stored: object) -> bool:
+    if isinstance(loaded, dict) and isinstance(stored, dict):
+        return all(key in loaded and _holds_all(loaded[key], value) for key, value in stored.items())
+    return loaded == stored
 
 
 @cache
