@@ -1,7 +1,10 @@
 import math
 from dataclasses import replace
+from itertools import product
 
 import pytest
+from prometheus_client import CollectorRegistry
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.parser import text_string_to_metric_families
 
 from sla_planner.exporter import Exporter
@@ -150,6 +153,17 @@ def test_openmetrics_is_served_on_request(exporter):
     body, content_type = exporter.render("application/openmetrics-text;version=1.0.0")
     assert content_type.startswith("application/openmetrics-text")
     assert body.endswith(b"# EOF\n")
+
+
+@pytest.mark.parametrize("accept", ["text/plain", "application/openmetrics-text;version=1.0.0"])
+def test_a_page_built_from_kept_text_is_the_library_s_own(exporter, accept):
+    registry = CollectorRegistry()
+    registry.register(exporter)
+    for decision, other in product([DECISION, replace(DECISION, attainment=0.5)], ["", accept]):
+        exporter.publish(policy(), decision)
+        exporter.render(other)
+        ours, whole = exporter.render(accept)[0], choose_encoder(accept)[0](registry)
+        assert sorted(line for line in ours.splitlines() if b"process_" not in line) == sorted(whole.splitlines())
 
 
 def test_every_metric_in_the_table_is_exported_and_passes_promtool(exporter):

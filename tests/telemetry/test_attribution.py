@@ -254,3 +254,15 @@ def test_many_policies_are_read_at_one_time_with_no_more_queries_than_one(store,
     }
     assert [one.readings.traffic.arrivals_per_s for one in observations] == about(list(range(10, 16)))
     assert [running(one.readings) for one in observations] == [[n] for n in range(6)]
+
+
+MANY = [f"a-model-with-a-long-name-{n}" for n in range(10)]
+
+
+@given(*(pod(f"{name}-{role}-1", vllm(rate=n + 1)) for n, name in enumerate(MANY) for role in ("prefill", "decode")))
+def test_pods_too_many_to_name_are_narrowed_by_the_role_in_their_names(store, scene):
+    subjects = [subject(name, prefill=[f"{name}-prefill-1"], decode=[f"{name}-decode-1"]) for name in MANY]
+    with FaultProxy(store.url) as proxy:
+        observations = Stage(proxy.url, scene).observe(*subjects)
+    assert any('pod=~".*decode.*"' in request.params["query"] for request in proxy.requests)
+    assert [sum(one.readings.traffic.itl_s.rates) for one in observations] == about(list(range(1, 11)))

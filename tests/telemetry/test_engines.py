@@ -261,3 +261,8 @@ def test_the_policy_may_name_the_engine(stage, engine, rate):
 def test_naming_an_engine_that_is_not_there_says_which_one_is(stage):
     (doubt,) = stage.read(subject(spec={"engine": "sglang"}, aggregated=["a-1"])).doubts
     assert doubt.detail == 'aggregated: the policy says sglang, but found "vllm"'
+
+
+@each_of(vllm=pair(without(vllm(), "request_generation_tokens_sum")))
+def test_a_length_whose_sum_was_dropped_is_read_from_its_buckets(stage):
+    assert stage.read(TWO).traffic.output_tokens.mean == about(100.5)

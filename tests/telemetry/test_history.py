@@ -1,11 +1,12 @@
 """The past is read as the present is, and says how many replicas were serving."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from sla_planner.errors import PlannerError
-from sla_planner.planning import Missing, Reason
+from sla_planner.planning import Histogram, Missing, Reason
 from sla_planner.policy import Role, ScaleTargetRef
 from sla_planner.telemetry._subject import pod_pattern
 from tests.stack.faults import Fault, FaultProxy
@@ -39,7 +40,10 @@ def test_a_past_moment_reads_as_it_did_live(stage):
     past = stage.history(subject(prefill={}, decode={}))[0][-1]
     pods = subject(prefill=["llama-prefill-5c8d7f9b4-aaaaa"], decode=["llama-decode-6b7c8d9f5-bbbbb"])
     assert past.time_s == stage.time(300)
-    assert past.readings == stage.read(pods, at_s=300)
+    outputs = past.readings.traffic.output_tokens  # their spread serves only a backtest
+    traffic = replace(past.readings.traffic, output_tokens=Histogram((), (sum(outputs.rates),), outputs.mean))
+    assert outputs.edges
+    assert replace(past.readings, traffic=traffic) == stage.read(pods, at_s=300)
     assert past.readings.traffic.arrivals_per_s == about(10)
 
 

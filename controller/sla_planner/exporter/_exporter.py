@@ -1,18 +1,19 @@
-"""Holds the latest values, and renders them for a scrape."""
+"""Holds the latest values for a scrape."""
 
 import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import starmap
 from typing import TypeAlias
 
-import prometheus_client
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.exposition import choose_encoder
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from sla_planner.exporter import _table as table
+from sla_planner.exporter._page import Page, Samples, family_of
 from sla_planner.planning import Decision, Reason
 from sla_planner.policy import Policy, Role
 
@@ -51,9 +52,8 @@ class Exporter(Collector):
         }
         self._cycles_within = dict.fromkeys(_CYCLE_EDGES_S, 0)
         self._cycles_total_s = 0.0
-        self._registry = prometheus_client.CollectorRegistry()
-        self._registry.register(self)
-        prometheus_client.ProcessCollector(registry=self._registry)
+        self._usage = ProcessCollector(registry=None)
+        self._page = Page()
 
     def publish(self, policy: Policy, decision: Decision) -> None:
         gauges = {
@@ -109,20 +109,28 @@ class Exporter(Collector):
 
     def render(self, accept_header: str = "") -> tuple[bytes, str]:
         """The body of a scrape and its content type."""
-        encode, content_type = choose_encoder(accept_header)
-        return encode(self._registry), content_type
+        return self._page.render(accept_header, self._samples(), [self._cycles(), *self._usage.collect()])
 
-    def collect(self) -> Iterator[prometheus_client.Metric]:
+    def collect(self) -> Iterator[Metric]:
+        """For a registry of the caller's own."""
+        yield self._cycles()
+        yield from starmap(family_of, self._samples().items())
+
+    def _samples(self) -> dict[table.Metric, Samples]:
         with self._lock:
-            process = dict(self._process)
-            leading = process[table.LEADER, (self._lease,)]
-            policies = {key: series.gauges | series.counters for key, series in self._policies.items() if leading}
-            buckets = list(self._cycles_within.items())
-            total_s = self._cycles_total_s
-        yield HistogramMetricFamily(table.CYCLE_DURATION.name, table.CYCLE_DURATION.help, buckets, total_s)
-        yield from _families(table.PROCESS_METRICS, (), {(): process})
-        by_labels = {tuple(key.split("/", 1)): series for key, series in policies.items()}
-        yield from _families(table.POLICY_METRICS, table.POLICY_LABELS, by_labels)
+            owners: dict[tuple[str, ...], _Series] = {(): dict(self._process)}
+            if self._process[table.LEADER, (self._lease,)]:
+                owners |= {tuple(key.split("/", 1)): one.gauges | one.counters for key, one in self._policies.items()}
+        found: dict[table.Metric, Samples] = {metric: [] for metric in (*table.PROCESS_METRICS, *table.POLICY_METRICS)}
+        for owner, series in owners.items():
+            for (metric, labels), value in series.items():
+                found[metric].append((owner + labels, value))
+        return {metric: samples for metric, samples in found.items() if samples}
+
+    def _cycles(self) -> Metric:
+        with self._lock:
+            buckets, total_s = list(self._cycles_within.items()), self._cycles_total_s
+        return HistogramMetricFamily(table.CYCLE_DURATION.name, table.CYCLE_DURATION.help, buckets, total_s)
 
     def _count_requests(self, series: _PolicySeries, decision: Decision) -> None:
         """Integrate the rates into counters, so that a burn rate over any window weighs each request alike."""
@@ -138,19 +146,3 @@ class Exporter(Collector):
 
 def _add(series: _Series, metric: table.Metric, labels: tuple[str, ...], amount: float) -> None:
     series[metric, labels] = series.get((metric, labels), 0) + amount
-
-
-def _families(
-    metrics: tuple[table.Metric, ...], common_labels: tuple[str, ...], owners: dict[tuple[str, ...], _Series]
-) -> Iterator[prometheus_client.Metric]:
-    """One family for each metric that has a series. `owners` is keyed by the values of `common_labels`."""
-    families = {
-        metric: (CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily)(
-            metric.name, metric.help, labels=common_labels + metric.labels
-        )
-        for metric in metrics
-    }
-    for owner, series in owners.items():
-        for (metric, labels), value in series.items():
-            families[metric].add_metric(owner + labels, value)
-    return (family for family in families.values() if family.samples)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import count
 
 from threadpoolctl import threadpool_limits
 
@@ -28,8 +29,9 @@ from sla_planner.records import Recorder
 _log = logging.getLogger(__name__)
 
 # Python looks for garbage after every 700 allocations, which at 500 policies took a fifth of the CPU. Little of what a
-# cycle allocates refers to itself, so it is enough to look after each cycle, and after this many within one.
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+# cycle allocates refers to itself, so it is enough to look every few cycles, and after this many within one.
+_CYCLES_BETWEEN_COLLECTIONS = 8
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def run(settings: Settings) -> None:
@@ -68,10 +70,11 @@ def run(settings: Settings) -> None:
             cluster.address,
             settings.prometheus,
         )
-        while True:
+        for number in count(1):
             started = time.monotonic()
             _run_cycle(cycle, entries, health, exporter)
-            gc.collect()
+            if number % _CYCLES_BETWEEN_COLLECTIONS == 0:
+                gc.collect()
             sleep(max(0.0, started + settings.interval_s - time.monotonic()))
 
 

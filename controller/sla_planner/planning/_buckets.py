@@ -39,12 +39,15 @@ class BucketReader:
     ) -> tuple[MissShare, "BucketReader"]:
         lower_s, upper_s, high, low = _bracket(histogram, limit_s)
         floor_s = min(floor_s, 0.98 * histogram.mean)
-        points_s = np.array([[lower_s], [limit_s], [upper_s]])
-        lower, at_limit, upper = lognormal_share_above(points_s - floor_s, histogram.mean - floor_s, _SPREADS)
+        excesses_s = np.array([[lower_s - floor_s], [limit_s - floor_s], [upper_s - floor_s]])
+        lower, at_limit, upper = lognormal_share_above(excesses_s, histogram.mean - floor_s, _SPREADS)
         expected = np.array([1 - lower, lower - upper, upper])
         evidence = np.array([1 - high, high - low, low]) @ np.log(expected + _SURPRISE)
         learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, _INDEPENDENT_REQUESTS)
-        belief = np.exp(learned + _LOG_PRIOR - np.max(learned + _LOG_PRIOR))
+        if high == low:
+            return MissShare(low, low, high), BucketReader(learned)
+        log_belief = learned + _LOG_PRIOR
+        belief = np.exp(log_belief - log_belief.max())
         beyond = (at_limit - upper + TINY * (histogram.mean > limit_s)) / (lower - upper + TINY)
         part = weighted_mean(beyond, belief)
         if _FAR_ABOVE_MEAN * histogram.mean < lower_s < upper_s < 1 / TINY:

@@ -36,7 +36,7 @@ class Demand:
         weight = max(1 / _MIX_CYCLES, 1 / (len(self.cycles) + 1)) * requests / (requests + _MIX_REQUESTS)
         if len(lengths.shares) == len(self.lengths.shares):
             lengths = self.lengths.blended(lengths, weight)
-        return replace(self, mix=self.mix + weight * (mix - self.mix), lengths=lengths)
+        return Demand(self.cycles, self.slots, self.mix + weight * (mix - self.mix), lengths)
 
     def with_load(self, load: Array, time_s: float, cycle_s: float) -> "Demand":
         slots, slot, count = self.slots, (time_s - cycle_s / 2) // SLOT_S, 1.0
@@ -47,8 +47,8 @@ class Demand:
             slots = slots[:-1]
         return replace(
             self,
-            cycles=append(self.cycles, np.array([*load, cycle_s]), MAX_LENGTH),
-            slots=append(slots, np.array([*mean, slot, count]), _DAYS * _SLOTS_A_DAY),
+            cycles=append(self.cycles, np.array([*load.tolist(), cycle_s]), MAX_LENGTH),
+            slots=append(slots, np.array([*mean.tolist(), slot, count]), _DAYS * _SLOTS_A_DAY),
         )
 
     def believable(self, requests_per_s: float) -> float:

@@ -1,7 +1,7 @@
 """How far a snapshot can be believed: the rows of the fallback table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from sla_planner.planning._reasons import Reason
@@ -93,7 +93,7 @@ def _faults(policy: Policy, snapshot: Snapshot) -> Iterator[Cause]:
             yield engine.running
     groups: list[Traffic | EngineReadings] = [traffic, *readings.engines.values()]
     for group in groups:
-        for value in (getattr(group, item.name) for item in fields(group)):
+        for value in (getattr(group, name) for name in group.__match_args__):
             if isinstance(value, Missing) and value.reason not in (Reason.IDLE, Reason.SIGNAL_MISSING):
                 yield value
     if traffic.completions_per_s != 0:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.linear_model import LinearRegression
 
@@ -12,6 +13,7 @@ _MIN_NOISE = 0.01  # no measurement is believed closer than 1%, or a few of them
 _OUTLIER_DEVIATIONS = 2.5  # a residual this many deviations out has half the weight
 _STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
 _SETTLED = 0.01  # a step that lowers the cost by less than this share is the last
+_NEGLIGIBLE = 0.01
 
 
 def fit(
@@ -42,12 +44,13 @@ def fit(
         noise = max(1.25 * weighted_mean(np.abs(errors), weights), _MIN_NOISE)
         slopes = np.column_stack([(errors - residuals(best + nudge)) * 1e4 for nudge in np.diag(deviation * 1e-4)])
         trust = np.sqrt(weights / (noise**2 + (errors / _OUTLIER_DEVIATIONS) ** 2))
+        design = np.vstack([trust[:, None] * slopes, np.eye(len(best))])
+        misfit, before = np.concatenate([trust * errors, (centre - best) / deviation]), cost(best, errors, noise)
+        if _most_gain(design, misfit, best > 0) < _NEGLIGIBLE * before:
+            break
         with config_context(assume_finite=True, skip_parameter_validation=True):
-            regression = LinearRegression(fit_intercept=False, positive=True).fit(
-                np.vstack([trust[:, None] * slopes, np.eye(len(best))]),
-                np.concatenate([trust * (errors + slopes @ (best / deviation)), centre / deviation]),
-            )
-        before = cost(best, errors, noise)
+            regression = LinearRegression(fit_intercept=False, positive=True)
+            regression.fit(design, misfit + design @ (best / deviation))
         for size in _STEP_SIZES:
             trial = best + size * (regression.coef_ * deviation - best)
             trial_errors = residuals(trial)
@@ -57,3 +60,10 @@ def fit(
         if after > before * (1 - _SETTLED):
             break
     return best
+
+
+def _most_gain(design: Array, misfit: Array, positive: NDArray[np.bool_]) -> float:
+    """About what a step could take off the cost, moving the coefficients that are not held at zero."""
+    pull = misfit @ design
+    free = positive | (pull > 0)
+    return float(pull[free] @ np.linalg.solve(design[:, free].T @ design[:, free], pull[free]))

@@ -15,7 +15,7 @@ from sla_planner.planning._spread import SCENARIO_WEIGHTS, SURPRISE_DEVIATIONS
 
 _SHORTFALL_CYCLES = 3
 _MAX_AGE = 8  # cycles for which a forecaster is kept...
-_NEW_SHARE = 0.04  # ...while they are less than this share of the series
+_NEW_SHARE = 0.08  # ...while they are less than this share of the series
 _RESCORE_DEVIATIONS = 2.5  # an error this large may belong in the spread
 
 

@@ -68,12 +68,10 @@ class Learner:
         return self.unfitted >= min(_REFIT_EVERY, len(self.samples) // _TRUST_SAMPLES + 1)
 
     def observed(self, load: Array, latency_s: float, requests: float, misses: float, learnable: bool) -> "Learner":
-        sample = np.array([*load, latency_s, requests, misses])
-        seen = replace(self, recent=append(self.recent, sample, _RECENT_SAMPLES), stale=0)
-        if not learnable:
-            return seen
-        samples = append(_with_room(self.samples, sample), sample, _MAX_SAMPLES)
-        return replace(seen, samples=samples, unfitted=self.unfitted + 1)
+        sample = np.array([*load.tolist(), latency_s, requests, misses])
+        recent = append(self.recent, sample, _RECENT_SAMPLES)
+        samples = _with_sample(self.samples, sample) if learnable else self.samples
+        return replace(self, samples=samples, recent=recent, unfitted=self.unfitted + learnable, stale=0)
 
     def aged(self) -> "Learner":
         """A window that cannot be used still ages the others, so a correction does not outlive its evidence."""
@@ -147,13 +145,14 @@ def _log_errors(form: Form, coefficients: Array, samples: Array) -> Array:
     return np.log(samples[:, _LATENCY] / predicted_s)
 
 
-def _with_room(samples: Array, new: Array) -> Array:
-    """Drop the old sample most like the new one, so that what is kept covers every load and mix that has been seen."""
+def _with_sample(samples: Array, new: Array) -> Array:
+    """When full, drop the old sample most like the new one, so that what is kept covers every load and mix seen."""
     if len(samples) < _MAX_SAMPLES:
-        return samples
+        return append(samples, new, _MAX_SAMPLES)
     columns = [REQUESTS, PROMPT, OUTPUT]
     distance = np.abs(np.log((samples[: _MAX_SAMPLES // 2, columns] + TINY) / (new[columns] + TINY))).sum(axis=1)
-    return np.delete(samples, np.argmin(distance), axis=0)
+    nearest = distance.argmin()
+    return np.concatenate([samples[:nearest], samples[nearest + 1 :], new[None]])
 
 
 def _calibrated_tail(predicted: Array, observed: float) -> float:

@@ -39,20 +39,25 @@ def forms(policy: Policy, state: State) -> tuple[PrefillForm, DecodeForm]:
 
 
 def learn(policy: Policy, snapshot: Snapshot, evidence: Evidence, state: State) -> tuple[Window, State]:
-    after_lull = state.spells.idle_s is not None
-    state = replace(state, clock=_ticked(state.clock, snapshot))
-    earlier, state = state.components, _with_components(policy, snapshot, state)
+    before, state = state, _with_components(policy, snapshot, state)
     window, state = _with_misses(policy, snapshot.readings.traffic, state)
     mix, state = _with_demand(snapshot, state)
-    state = replace(state, ttft=state.ttft.aged(), itl=state.itl.aged())
-    if evidence.grade is not Grade.SOUND or mix is None or after_lull:  # after a lull, short requests finish first
-        return window, state
-    calm = {
-        role: not (memory.overloaded or earlier.get(role, memory).overloaded)
-        for role, memory in state.components.items()
-    }
-    state = _with_ttft_sample(first_role(policy), snapshot, window, mix, calm, state)
-    return window, _with_itl_sample(last_role(policy), snapshot, window, calm, state)
+    after_lull = before.spells.idle_s is not None  # short requests finish first
+    ttft = itl = None
+    if evidence.grade is Grade.SOUND and mix is not None and not after_lull:
+        calm = not any(
+            memory.overloaded or before.components.get(role, memory).overloaded
+            for role, memory in state.components.items()
+        )
+        # Any queue delays the first token.
+        ttft = _with_ttft_sample(first_role(policy), snapshot, window, mix, state) if calm else None
+        itl = _with_itl_sample(last_role(policy), snapshot, window, calm, ttft or state)
+    state = itl or ttft or state
+    if not (ttft and itl):
+        state = replace(
+            state, ttft=state.ttft if ttft else state.ttft.aged(), itl=state.itl if itl else state.itl.aged()
+        )
+    return window, state
 
 
 def refit(policy: Policy, state: State, force: bool = False) -> State:
@@ -76,8 +81,8 @@ def _ticked(clock: Clock, snapshot: Snapshot) -> Clock:
 
 
 def _with_components(policy: Policy, snapshot: Snapshot, state: State) -> State:
-    readings, components = snapshot.readings, {}
-    warm_up = _WARM_UP_CYCLES + min(round(readings.window_s / state.clock.cycle_s), 60)
+    readings, clock, components = snapshot.readings, _ticked(state.clock, snapshot), {}
+    warm_up = _WARM_UP_CYCLES + min(round(readings.window_s / clock.cycle_s), 60)
     # By Little's law, a queue this long makes every request late.
     late_queue = (known(readings.traffic.arrivals_per_s) or 0) * policy.spec.objective.ttft_s
     for role, workload in snapshot.workloads.items():
@@ -93,7 +98,7 @@ def _with_components(policy: Policy, snapshot: Snapshot, state: State) -> State:
             template=workload.template or memory.template,
             overloaded=queue_of(role, readings) > max(2 * workload.ready, late_queue),
         )
-    return replace(state, components=components)
+    return replace(state, clock=clock, components=components)
 
 
 def _forgetting(policy: Policy, role: Role, state: State) -> State:
@@ -110,17 +115,17 @@ def _with_misses(policy: Policy, traffic: Traffic, state: State) -> tuple[Window
     first_tokens = sum(traffic.ttft_s.rates) if isinstance(traffic.ttft_s, Histogram) else 0.0
     requests = (known(traffic.completions_per_s) or first_tokens) * cycle_s
     misses: dict[Latency, float] = {}
+    ttft_buckets, itl_buckets = state.ttft_buckets, state.itl_buckets
     if isinstance(traffic.ttft_s, Histogram):
-        share, reader = state.ttft_buckets.read(traffic.ttft_s, objective.ttft_s, 0.0, requests)
-        misses["ttft"], state = share.estimate, replace(state, ttft_buckets=reader)
+        share, ttft_buckets = ttft_buckets.read(traffic.ttft_s, objective.ttft_s, 0.0, requests)
+        misses["ttft"] = share.estimate
     if isinstance(traffic.itl_s, Histogram):
         floor_s = 0.0 if state.itl.coefficients is None else float(state.itl.coefficients[0])
-        share, reader = state.itl_buckets.read(traffic.itl_s, objective.itl_s, floor_s, requests)
-        misses["itl"], state = share.estimate, replace(state, itl_buckets=reader)
+        share, itl_buckets = itl_buckets.read(traffic.itl_s, objective.itl_s, floor_s, requests)
+        misses["itl"] = share.estimate
     window = Window(requests, misses)
-    if window.miss_share is None:
-        return window, replace(state, budget=state.budget.after(0.0, 0.0, cycle_s))
-    return window, replace(state, budget=state.budget.after(requests, window.miss_share, cycle_s))
+    budget = state.budget.after(requests if misses else 0.0, window.miss_share or 0.0, cycle_s)
+    return window, replace(state, ttft_buckets=ttft_buckets, itl_buckets=itl_buckets, budget=budget)
 
 
 def _with_demand(snapshot: Snapshot, state: State) -> tuple[Array | None, State]:
@@ -134,14 +139,14 @@ def _with_demand(snapshot: Snapshot, state: State) -> tuple[Array | None, State]
         count = sum(traffic.output_tokens.rates) * snapshot.readings.window_s
         mix = measured if mix is None else mix + (measured - mix) * count / (count + _FEW_REQUESTS)
         demand = demand.with_mix(measured, lengths, count)
+    lifetime_s, felt = state.lifetime_s, state.decode_load
     if isinstance(traffic.itl_s, Histogram) and demand.mix is not None:
-        state = replace(state, lifetime_s=_averaged(state.lifetime_s, traffic.itl_s.mean * float(demand.mix[OUTPUT])))
-    if mix is None or isinstance(traffic.arrivals_per_s, Missing):
-        return measured, replace(state, demand=demand)
-    load = demand.believable(traffic.arrivals_per_s) * mix
-    earlier = load if state.decode_load is None else state.decode_load
-    felt = earlier + (load - earlier) / felt_cycles(state.lifetime_s or 0.0, cycle_s)
-    return measured, replace(state, demand=demand.with_load(load, snapshot.time_s, cycle_s), decode_load=felt)
+        lifetime_s = _averaged(lifetime_s, traffic.itl_s.mean * float(demand.mix[OUTPUT]))
+    if mix is not None and not isinstance(traffic.arrivals_per_s, Missing):
+        load = demand.believable(traffic.arrivals_per_s) * mix
+        felt = load if felt is None else felt + (load - felt) / felt_cycles(lifetime_s or 0.0, cycle_s)
+        demand = demand.with_load(load, snapshot.time_s, cycle_s)
+    return measured, replace(state, demand=demand, decode_load=felt, lifetime_s=lifetime_s)
 
 
 def felt_cycles(memory_s: float, cycle_s: float) -> float:
@@ -156,12 +161,10 @@ def _steady_count(memory: ComponentMemory) -> int | None:
     return ready[-1] if steady else None
 
 
-def _with_ttft_sample(
-    role: Role, snapshot: Snapshot, window: Window, mix: Array, calm: dict[Role, bool], state: State
-) -> State:
+def _with_ttft_sample(role: Role, snapshot: Snapshot, window: Window, mix: Array, state: State) -> State | None:
     ttft, replicas = snapshot.readings.traffic.ttft_s, _steady_count(state.components[role])
-    if not (isinstance(ttft, Histogram) and replicas and all(calm.values())):  # any queue delays the first token
-        return state
+    if not (isinstance(ttft, Histogram) and replicas):
+        return None
     rate = sum(ttft.rates)
     learner = state.ttft.observed(
         mix * rate / replicas, ttft.mean, rate * state.clock.cycle_s, window.misses["ttft"], learnable=True
@@ -170,24 +173,23 @@ def _with_ttft_sample(
     return replace(state, ttft=learner, engine_prefill_s=_averaged(state.engine_prefill_s, engine_s))
 
 
-def _with_itl_sample(role: Role, snapshot: Snapshot, window: Window, calm: dict[Role, bool], state: State) -> State:
+def _with_itl_sample(role: Role, snapshot: Snapshot, window: Window, calm: bool, state: State) -> State | None:
     itl, engine = snapshot.readings.traffic.itl_s, snapshot.readings.engines[role]
     replicas, completions = _steady_count(state.components[role]), known(snapshot.readings.traffic.completions_per_s)
     if not (isinstance(itl, Histogram) and itl.mean and replicas and window.requests) or state.decode_load is None:
-        return state
-    learnable = all(calm.values())
+        return None
     load = state.decode_load / replicas
-    if not learnable and completions and state.demand.mix is not None:  # only what got through slowed the batch
+    if not calm and completions and state.demand.mix is not None:  # only what got through slowed the batch
         load = state.demand.mix * completions / replicas
     if load[OUTPUT] < 1e-6:
-        return state
+        return None
     capacity, usage, running = known(engine.kv_capacity_tokens), known(engine.kv_usage), known(engine.running)
     if not capacity and usage and usage >= _MIN_KV_USAGE and running:
         inferred = running / replicas * float(load[KV_READS] / load[OUTPUT]) / min(usage, 1.0)
         capacity = _averaged(state.kv_capacity_tokens, inferred)
     return replace(
         state,
-        itl=state.itl.observed(load, itl.mean, window.requests, window.misses["itl"], learnable),
+        itl=state.itl.observed(load, itl.mean, window.requests, window.misses["itl"], learnable=calm),
         kv_capacity_tokens=capacity or state.kv_capacity_tokens,
         batch_limit=known(engine.batch_limit) or state.batch_limit,
     )

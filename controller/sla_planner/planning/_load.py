@@ -38,8 +38,8 @@ class PromptLengths:
             return cls()
         edges = np.array([0.0, *histogram.edges, 2 * histogram.edges[-1]])
         shares = np.array(histogram.rates) / sum(histogram.rates)
-        from_top = np.cumsum(shares[::-1])[::-1]
-        lengths = edges[:-1] + np.diff(edges) * np.clip(np.sqrt(from_top), 0.1, 0.5)
+        from_top = shares[::-1].cumsum()[::-1]
+        lengths = edges[:-1] + (edges[1:] - edges[:-1]) * np.sqrt(np.minimum(np.maximum(from_top, 0.1**2), 0.5**2))
         return cls(lengths / max(float(lengths @ shares), TINY), shares)
 
     @property

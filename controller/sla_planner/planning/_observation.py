@@ -19,13 +19,14 @@ def completed(policy: Policy, snapshot: Snapshot) -> Snapshot:
     unread = Missing(Reason.NO_SERIES, "the component was not read")
     engines = {role: snapshot.readings.engines.get(role) or EngineReadings.missing(unread) for role in roles}
     workloads = {role: snapshot.workloads.get(role, Missing(Reason.TARGET_NOT_FOUND, unread.detail)) for role in roles}
-    return replace(snapshot, readings=validated(replace(snapshot.readings, engines=engines)), workloads=workloads)
+    return replace(snapshot, readings=validated(snapshot.readings, engines), workloads=workloads)
 
 
 def observe(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Evidence, Window, State, Demand]:
     """Also gives the demand to remember: demand that may be too low serves this cycle, and is then forgotten."""
     evidence = weigh(policy, snapshot)
     window, learned = learn(policy, snapshot, evidence, state)
-    learned = replace(learned, spells=with_spells(policy, snapshot, evidence, state.spells))
+    if (spells := with_spells(policy, snapshot, evidence, state.spells)) != state.spells:
+        learned = replace(learned, spells=spells)
     demand = state.demand if snapshot.readings.doubts else learned.demand
     return cross_checked(policy, snapshot, evidence, learned), window, learned, demand

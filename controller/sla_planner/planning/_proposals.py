@@ -97,15 +97,14 @@ def _by_model(now: Situation, role: Role, workload: Workload, outlook: Outlook, 
     replicas = best_count(outlook, current, price, 1 - now.policy.spec.objective.attainment)
     latencies = " or ".join(name.upper() for name in LATENCIES[role])
 
-    def misses(count: int) -> str:
-        return f"{np.interp(count, outlook.counts, outlook.ahead):.1%}"
-
+    other = current if 0 < current != replicas else replicas - 1
+    misses, other_misses = np.interp([replicas, other], outlook.counts, outlook.ahead).tolist()
     detail = (
         f"{outlook.forecast_per_s:.3g} requests/s expected after the {now.startup_s(role, workload):.0f} s start-up"
     )
-    detail += f"; {replicas} would miss {latencies} on {misses(replicas)} of them"
-    if other := current if 0 < current != replicas else replicas - 1:
-        detail += f", {other} on {misses(other)}"
+    detail += f"; {replicas} would miss {latencies} on {misses:.1%} of them"
+    if other:
+        detail += f", {other} on {other_misses:.1%}"
     return Proposal.of(current, replicas, Reason.SIZED, detail)
 
 

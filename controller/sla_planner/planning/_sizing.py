@@ -6,8 +6,6 @@ and the budget's own state corrects the rest. One price serves both components, 
 dearest to prevent.
 """
 
-import numpy as np
-
 from sla_planner.planning._arrays import Array
 from sla_planner.planning._outlook import Outlook
 
@@ -31,10 +29,10 @@ def best_count(outlook: Outlook, current: int, price: float, budget: float) -> i
 
     def cheapest(shares: Array, price_per_s: float) -> int:
         tolerable = shares <= outlook.unloaded + _WORST_MOMENT * budget
-        if not tolerable.any():
+        counts = outlook.counts[tolerable]
+        if not len(counts):
             return int(outlook.counts[-1])
-        cost = np.where(tolerable, outlook.gpus * outlook.counts, np.inf) + price_per_s * shares
-        return int(outlook.counts[np.argmin(cost)])
+        return int(counts[(outlook.gpus * counts + price_per_s * shares[tolerable]).argmin()])
 
     wanted = cheapest(outlook.ahead, price * outlook.forecast_per_s)
     kept = cheapest(outlook.busiest, price * _KEEP_PREMIUM * outlook.busiest_per_s)

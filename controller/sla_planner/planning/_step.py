@@ -28,7 +28,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     models = latency_models(policy, state)
     doubt = distrust(models, state)
     cause, spells = fallback(evidence, doubt, state.spells)
-    now = Situation(policy, snapshot, evidence, window, cause, replace(state, spells=spells))
+    now = Situation(policy, snapshot, evidence, window, cause, state)
 
     outlooks = _outlooks(now, models) if doubt is None else {}
     if outlooks:
@@ -57,7 +57,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         miss_price=now.price,
     )
     components = state.components | {role: memory for role, (_, memory) in counts.items()}
-    return decision, replace(now.state, components=components, demand=kept_demand)
+    return decision, replace(state, components=components, demand=kept_demand, spells=spells)
 
 
 def _outlooks(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role, Outlook]:

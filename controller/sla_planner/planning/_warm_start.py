@@ -24,7 +24,7 @@ def warm_start(policy: Policy, history: Iterable[Snapshot], state: State) -> Sta
     """Learn from past snapshots, oldest first, without deciding."""
     for snapshot in history:
         _, _, state, demand = observe(policy, completed(policy, snapshot), state)
-        state = replace(state, demand=demand)
+        state = state if demand is state.demand else replace(state, demand=demand)
         if state.itl.unfitted >= (_REFIT_EVERY if state.itl.experienced else _EARLY_REFIT_EVERY):
             state = refit(policy, state, force=True)
     return refit(policy, state, force=True)

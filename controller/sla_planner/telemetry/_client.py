@@ -1,19 +1,18 @@
 """Queries to Prometheus, each with a deadline and a size limit, and each failure told as a reason with its cause."""
 
-import json
 import math
 import ssl
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import requests
 import urllib3
 from prometheus_api_client import PrometheusConnect
+from pydantic_core import from_json
 from requests.adapters import HTTPAdapter
 
 from sla_planner.errors import InputError, PlannerError
@@ -35,9 +34,7 @@ class PrometheusError(PlannerError):
         self.cause = Missing(reason, detail)
 
 
-class Row(NamedTuple):
-    labels: dict[str, str]
-    values: dict[float, float]  # by time
+Row: TypeAlias = tuple[dict[str, str], dict[float, float]]  # labels, and values by time; a cycle may read 100,000
 
 
 class Reply(NamedTuple):
@@ -82,7 +79,7 @@ class Client:
                 return _instant_rows(api.custom_query(promql, {**params, "time": f"{when:.3f}"}), when)
             start, end = (datetime.fromtimestamp(time_s, UTC) for time_s in (when[0], when[-1]))
             result = api.custom_query_range(promql, start, end, f"{when.step}s", params)
-            return [Row(_labels(row), {t: float(value) for t, value in row["values"]}) for row in result]
+            return _checked([(row["metric"], {t: float(value) for t, value in row["values"]}) for row in result])
 
         return Reply(*self._call(ask, deadline))
 
@@ -107,7 +104,7 @@ class Client:
             raise PrometheusError(Reason.PROMETHEUS_DENIED, str(error)) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise _transport_error(error, connection, deadline) from None
-        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             detail = f"{connection} answered with {exchange.content_type} that is not a Prometheus result"
             raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail) from None
 
@@ -150,7 +147,7 @@ class _Exchange(requests.Session):
             body = self._read(response)
         if response.status_code != 200:
             raise self._refusal(response, body)
-        document = json.loads(body)
+        document = from_json(body)  # a third of the time that `json` takes, and rows share their repeated strings
         if document["status"] != "success":
             raise self._refusal(response, body)
         # Prometheus 2 puts its remarks on a query's style among the warnings.
@@ -177,7 +174,7 @@ class _Exchange(requests.Session):
     def _refusal(self, response: requests.Response, body: bytearray) -> PrometheusError:
         status = response.status_code
         try:
-            said, from_prometheus = str(json.loads(body)["error"]), True
+            said, from_prometheus = str(from_json(body)["error"]), True
         except (LookupError, TypeError, ValueError):
             said, from_prometheus = "" if "html" in self.content_type else body.decode(errors="replace"), False
         if response.is_redirect:
@@ -195,16 +192,19 @@ class _Exchange(requests.Session):
         return PrometheusError(reason, detail, too_large=from_prometheus and status in (422, 503))
 
 
-def _labels(row: dict[str, Any]) -> dict[str, str]:
-    return {label: sys.intern(value) for label, value in row["metric"].items()}  # rows repeat most of their values
+def _checked(rows: list[Row]) -> list[Row]:
+    """The first row tells whether this is Prometheus's format."""
+    if rows and not all(isinstance(value, str) for value in rows[0][0].values()):
+        raise TypeError("a label is not text")
+    return rows
 
 
 def _instant_rows(result: list[Any], time_s: float) -> list[Row]:
     if result and not isinstance(result[0], dict):  # a scalar
-        return [Row({}, {time_s: float(result[1])})]
+        return [({}, {time_s: float(result[1])})]
     if result and "values" in result[0]:
         raise PrometheusError(Reason.QUERY_FAILED, "it gives a range of samples; wrap it in rate() or the like")
-    return [Row(_labels(row), {time_s: float(row["value"][1])}) for row in result]
+    return _checked([(row["metric"], {time_s: float(row["value"][1])}) for row in result])
 
 
 def _transport_error(error: BaseException, connection: Connection, deadline: Deadline) -> PrometheusError:

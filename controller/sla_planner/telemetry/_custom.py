@@ -53,7 +53,7 @@ class Answer:
         """The sum over its series, or their mean where the signal is itself a mean or a share."""
         if isinstance(self.reply, Missing):
             return self.reply
-        values = [row.values[time_s] for row in self.reply.rows if time_s in row.values and "le" not in row.labels]
+        values = [by_time[time_s] for labels, by_time in self.reply.rows if time_s in by_time and "le" not in labels]
         if not values:
             detail = f"{self.field_path} ({quoted(self.promql)}) returns no number; check its labels and its range"
             return Missing(Reason.QUERY_FAILED, detail)
@@ -81,9 +81,11 @@ class Answer:
 
     @cached_property
     def _buckets(self) -> Buckets:
-        rows = [] if isinstance(self.reply, Missing) else [row for row in self.reply.rows if "le" in row.labels]
+        rows = [] if isinstance(self.reply, Missing) else self.reply.rows
         by_labels = grouped(
-            (frozenset({**labels, "le": ""}.items()), (labels["le"], values)) for labels, values in rows
+            (frozenset({**labels, "le": ""}.items()), (labels["le"], values))
+            for labels, values in rows
+            if "le" in labels
         )
         return Buckets(map(dict, by_labels.values()), self.field_path)
 

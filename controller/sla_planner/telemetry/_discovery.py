@@ -8,7 +8,7 @@ from sla_planner.telemetry import _promql, _survey
 from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._claims import Claim
 from sla_planner.telemetry._engines import ENGINES, Measure
-from sla_planner.telemetry._samples import Samples, fetch
+from sla_planner.telemetry._samples import Narrowing, Samples, fetch
 from sla_planner.telemetry._series import grouped
 from sla_planner.telemetry._timing import past_timing
 from sla_planner.telemetry._values import positive
@@ -39,7 +39,7 @@ def discover(asker: Asker, namespace: str) -> list[ServingPod]:
     timing = past_timing(None, _BEHAVIOUR_OVER_S)
     pods = [Samples(Claim(series), timing) for series in processes.values()]
     measures = {Measure.FINISHED_TOKENS, Measure.OUTPUT_TOKENS, Measure.COMPLETIONS, Measure.ITL}
-    fetch(asker, [(pod, measures) for pod in pods if not pod.claim.series[0].engine.frontend], len(scope))
+    fetch(asker, [(pod, measures) for pod in pods if not pod.claim.series[0].engine.frontend], Narrowing(len(scope)))
     return sorted((_describe(pod, asker.end_s) for pod in pods), key=lambda pod: (pod.name, pod.model or ""))
 
 

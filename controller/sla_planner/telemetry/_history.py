@@ -13,6 +13,7 @@ from sla_planner.telemetry._client import Client, Deadline, PrometheusError
 from sla_planner.telemetry._coverage import Patience, fresh_series
 from sla_planner.telemetry._engines import ENGINES
 from sla_planner.telemetry._readings import PolicySamples, gather, readings_at
+from sla_planner.telemetry._samples import Narrowing
 from sla_planner.telemetry._series import Place, grouped
 from sla_planner.telemetry._subject import Subject, replica_of
 from sla_planner.telemetry._timing import past_timing
@@ -69,7 +70,7 @@ class _Reader:
         deadline = Deadline.after(max(self._client.connection.timeout_s, _LEAST_STRETCH_TIMEOUT_S))
         asker = Asker(self._client, times, deadline)
         gathered = self._survey(deadline, times)
-        gather(asker, gathered, _LONGEST_SCOPE_CHARS, self._existing)
+        gather(asker, gathered, Narrowing(_LONGEST_SCOPE_CHARS, self._existing))
         for error in (error for one in gathered for samples in one.samples for error in samples.failures.values()):
             raise error
         return {one.subject.policy.key: self._snapshots(one, asker, times) for one in gathered}

@@ -133,5 +133,5 @@ def _durations(asker: Asker, gathered: PolicySamples) -> Histogram | Missing:
     timing = replace(gathered.timing, window_s=_DURATIONS_OVER_S)
     last = gathered.workers.get(Role.DECODE) or gathered.workers[Role.AGGREGATED]
     candidates = [Samples(samples.claim, timing) for samples in (last, gathered.frontend)]
-    fetch(asker, [(samples, {Measure.DURATION}) for samples in candidates], _live.LONGEST_SCOPE_CHARS)
+    fetch(asker, [(samples, {Measure.DURATION}) for samples in candidates], _live.NARROWING)
     return next(filter(None, (samples.histogram(Measure.DURATION, asker.end_s) for samples in candidates)), NOT_EXPOSED)

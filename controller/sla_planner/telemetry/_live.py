@@ -12,16 +12,18 @@ from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._claims import Census
 from sla_planner.telemetry._client import Deadline
 from sla_planner.telemetry._custom import Answers
-from sla_planner.telemetry._engines import ENGINES
+from sla_planner.telemetry._engines import ENGINES, Measure
 from sla_planner.telemetry._memory import Memory, PolicyMemory
 from sla_planner.telemetry._readings import PolicySamples, gather, readings_at
+from sla_planner.telemetry._samples import Narrowing
 from sla_planner.telemetry._series import Place, grouped
 from sla_planner.telemetry._subject import Subject
 from sla_planner.telemetry._survey import Attribution
 from sla_planner.telemetry._timing import Timing, live_timing
 from sla_planner.telemetry._workers import in_flight_by_pod
 
-LONGEST_SCOPE_CHARS = 250  # a few policies' pods; a query repeats its scope a dozen times and should fit in a URL
+# The scope holds a few policies' pods: a query repeats it a dozen times, and should fit in a URL.
+NARROWING = Narrowing(longest_scope_chars=250, means_only=frozenset([Measure.OUTPUT_TOKENS]))
 _OWN_QUERY_THREADS = 6
 _SLOW_QUERY_THREADS = 2
 # A policy's own queries get most of an interval, so that the next cycle starts on time, but never so little that a
@@ -51,7 +53,7 @@ def collect(asker: Asker, subjects: Sequence[Subject], interval_s: float, memory
     memory.note_intervals(_survey.measure_scrape_intervals(asker, memory.due_for_measuring(claimed, time_s)), time_s)
     timings = _timings(attributions, memory.scrape_intervals_s, interval_s)
     gathered = [PolicySamples.of(one, timing, doubts) for one, timing in zip(attributions, timings, strict=True)]
-    gather(asker, gathered, LONGEST_SCOPE_CHARS)
+    gather(asker, gathered, NARROWING)
     return gathered
 
 

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sla_planner.policy import Role
 from sla_planner.telemetry._engines import MODEL_LABELS, REQUEST_LABELS, SHARD_LABELS, Engine, Measure
 from sla_planner.telemetry._series import FAMILY_PATTERN, Series
 from sla_planner.telemetry._timing import Timing
@@ -59,6 +60,7 @@ class Shape:
     by_family: bool  # whether pods may be summed by family, which keeps the replies small
     podless: bool  # whether some series have no pod label
     existing: frozenset[str] | None = None  # the only metric names worth asking for, where they are known
+    means_only: frozenset[Measure] = frozenset()  # histograms whose spread is not wanted
 
     def sums_families(self, measure: Measure) -> bool:
         # Gauges are wanted for each pod, and SGLang's arrival counter lacks the labels that selectors use.
@@ -66,10 +68,13 @@ class Shape:
 
 
 def scope_of(series: Collection[Series], longest_chars: int) -> str:
-    """Matchers that leave out most other series. One that would be too long is dropped, which only costs time."""
+    """Matchers that leave out most other series. One that would be too long is widened or dropped, which costs time."""
     matchers = [in_namespaces(one.namespace for one in series)]
     if all(one.pod for one in series):
-        matchers.append(_one_of("pod", (one.family[1] for one in series), then=".*"))
+        families = {one.family[1] for one in series}
+        by_role = (f'pod=~".*{role}.*"' for role in Role if all(role in family for family in families))
+        by_name = _one_of("pod", families, then=".*")
+        matchers.append(by_name if len(by_name) <= longest_chars else next(by_role, by_name))
     return ",".join(matcher for matcher in matchers if len(matcher) <= longest_chars)
 
 
@@ -117,7 +122,8 @@ def measure_query(shape: Shape, measure: Measure) -> str:
         parts = [" or ".join(_filled(shape, name) for name in shape.presence)]
     elif measure in _HISTOGRAMS | _MEANS:
         # Buckets are most of the data, so they pass through as few operators as can be.
-        readers = (_bucket_rates, _sum_and_count) if measure in _HISTOGRAMS else (_sum_and_count,)
+        buckets = _buckets_for_a_mean if measure in shape.means_only else _bucket_rates
+        readers = (buckets, _sum_and_count) if measure in _HISTOGRAMS else (_sum_and_count,)
         parts = [_under_any_name(shape, measure, read) for read in readers]
     else:
         read = _READERS.get(measure, _gauge if measure in _GAUGES else _rate)
@@ -171,12 +177,22 @@ def _rate(shape: Shape, metric: str, suffix: str = "") -> str:
 
 
 def _bucket_rates(shape: Shape, metric: str) -> str:
-    return _rate(shape, metric, "_bucket")
+    """Buckets of tokens say nothing about requests."""
+    return _buckets_for_a_mean(shape, metric) if _counts_tokens(shape, metric) else _rate(shape, metric, "_bucket")
+
+
+def _buckets_for_a_mean(shape: Shape, metric: str) -> str:
+    """The last one, which is the count; and the others only where the sum was dropped on its way into Prometheus."""
+    last = _rate(replace(shape, scope=",".join(filter(None, ('le="+Inf"', shape.scope)))), metric, "_bucket")
+    return f"({last} or {_rate(shape, metric, '_bucket')} unless ignoring(le) {_rate(shape, metric, '_sum')})"
+
+
+def _counts_tokens(shape: Shape, metric: str) -> bool:
+    return any(metric == prefix + name for prefix in shape.prefixes for name in shape.engine.per_token)
 
 
 def _sum_and_count(shape: Shape, metric: str) -> str:
-    per_token = any(metric == prefix + name for prefix in shape.prefixes for name in shape.engine.per_token)
-    count = _tag(_rate(shape, metric, "_count"), "le", TOKEN_COUNT if per_token else REQUEST_COUNT)
+    count = _tag(_rate(shape, metric, "_count"), "le", TOKEN_COUNT if _counts_tokens(shape, metric) else REQUEST_COUNT)
     return f"({_tag(_rate(shape, metric, '_sum'), 'le', SUM)} or {count})"
 
 

@@ -10,7 +10,7 @@ from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._coverage import Coverage, Moment, Patience, cover, fresh_series
 from sla_planner.telemetry._custom import Answers
 from sla_planner.telemetry._engines import Measure
-from sla_planner.telemetry._samples import Samples, fetch
+from sla_planner.telemetry._samples import Narrowing, Samples, fetch
 from sla_planner.telemetry._subject import Subject
 from sla_planner.telemetry._survey import Attribution, partial
 from sla_planner.telemetry._timing import Timing
@@ -42,12 +42,10 @@ class PolicySamples:
         return [*self.workers.values(), self.frontend]
 
 
-def gather(
-    asker: Asker, gathered: Sequence[PolicySamples], longest_scope_chars: int, existing: frozenset[str] | None = None
-) -> None:
+def gather(asker: Asker, gathered: Sequence[PolicySamples], narrowing: Narrowing) -> None:
     """Frontends first: where one tells everything, the workers' histograms, most of the data, are not needed."""
     frontends = ((one.frontend, frontend_measures(one.frontend.claim)) for one in gathered)
-    fetch(asker, frontends, longest_scope_chars, existing)
+    fetch(asker, frontends, narrowing)
     times = asker.when if isinstance(asker.when, range) else [asker.when]
     wanted = []
     for one in gathered:
@@ -56,7 +54,7 @@ def gather(
             (samples, WORKER_MEASURES | (set() if enough else TRAFFIC_MEASURES[role]))
             for role, samples in one.workers.items()
         ]
-    fetch(asker, wanted, longest_scope_chars, existing)
+    fetch(asker, wanted, narrowing)
 
 
 def nothing_read(policy: Policy, cause: Missing, window_s: float) -> Readings:

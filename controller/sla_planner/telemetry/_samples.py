@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from sla_planner.planning import Histogram, Missing, Reading
@@ -71,17 +71,18 @@ class Samples:
         return measure.name.lower().replace("_", " ")
 
 
-def fetch(
-    asker: Asker,
-    wanted: Iterable[tuple[Samples, Collection[Measure]]],
-    longest_scope_chars: int,
-    existing: frozenset[str] | None = None,
-) -> None:
-    """Fill in each `Samples`. The number of queries grows with the kinds of claim, not with their number.
+@dataclass(frozen=True, slots=True)
+class Narrowing:
+    """What the queries may leave out."""
 
-    With the `existing` metric names, queries leave out the others, which a long range would pay for at every step.
-    """
-    jobs = sorted(_jobs(wanted, longest_scope_chars, existing), key=lambda job: ENGINES.index(job[0].engine))
+    longest_scope_chars: int
+    existing: frozenset[str] | None = None  # metric names; a long range would pay for the others at every step
+    means_only: frozenset[Measure] = frozenset()
+
+
+def fetch(asker: Asker, wanted: Iterable[tuple[Samples, Collection[Measure]]], narrowing: Narrowing) -> None:
+    """Fill in each `Samples`. The number of queries grows with the kinds of claim, not with their number."""
+    jobs = sorted(_jobs(wanted, narrowing), key=lambda job: ENGINES.index(job[0].engine))
     results = asker.each(functools.partial(_read_table, asker, shape.engine, promql) for shape, _, promql, _ in jobs)
     for (shape, measure, promql, takers), result in zip(jobs, results, strict=True):
         for samples in takers:
@@ -94,7 +95,7 @@ def fetch(
 
 
 def _jobs(
-    wanted: Iterable[tuple[Samples, Collection[Measure]]], longest_scope_chars: int, existing: frozenset[str] | None
+    wanted: Iterable[tuple[Samples, Collection[Measure]]], narrowing: Narrowing
 ) -> Iterator[tuple[Shape, Measure, str, Sequence[Samples]]]:
     """Each query, with the claims that share it."""
     kinds = grouped(
@@ -109,7 +110,7 @@ def _jobs(
         )
         by_takers.pop((), None)
         for takers, shared in by_takers.items():
-            shape = replace(_shape(engine, takers, longest_scope_chars), existing=existing)
+            shape = _shape(engine, takers, narrowing)
             queries = ((measure, _promql.measure_query(shape, measure)) for measure in shared)
             yield from ((shape, measure, promql, takers) for measure, promql in queries if promql)
 
@@ -129,14 +130,14 @@ def _differing(series: Sequence[Series]) -> set[str]:
     return {label for one in series[1:] for label, _ in one.labels.items() ^ series[0].labels.items()}
 
 
-def _shape(engine: Engine, members: Sequence[Samples], longest_scope_chars: int) -> Shape:
+def _shape(engine: Engine, members: Sequence[Samples], narrowing: Narrowing) -> Shape:
     series: list[EngineSeries] = [one for samples in members for one in samples.claim.by_engine[engine]]
     claim, prefixes = members[0].claim, {one.prefix for one in series}
     repeating = {label for samples in members for label in repeating_labels(samples.claim, engine)}
     return Shape(
         engine=engine,
         timing=members[0].timing,
-        scope=_promql.scope_of(series, longest_scope_chars),
+        scope=_promql.scope_of(series, narrowing.longest_scope_chars),
         prefixes=tuple(prefix for prefix in engine.prefixes if prefix in prefixes),
         presence=tuple(sorted({one.presence for one in series})),
         selector_labels=tuple(sorted(claim.selector)),
@@ -144,6 +145,8 @@ def _shape(engine: Engine, members: Sequence[Samples], longest_scope_chars: int)
         copy_labels=tuple(sorted(repeating.difference(RANK_LABELS))),
         by_family=claim.whole_families,
         podless=not all(one.pod for one in series),
+        existing=narrowing.existing,
+        means_only=narrowing.means_only,
     )
 
 
@@ -157,7 +160,8 @@ def _read_table(asker: Asker, engine: Engine, promql: str) -> tuple[_Table, tupl
             cell = cells[key] = {}
             place = labels.get("namespace", ""), labels.get(_promql.TARGET_LABEL, "")
             table.setdefault((place, model_of(labels) if engine.frontend else ""), []).append((labels, cell))
-        cell[le] = _capacity(labels, values, engine) if labels.keys() & engine.capacity_labels else values
+        is_capacity = not le and not labels.keys().isdisjoint(engine.capacity_labels)
+        cell[le] = _capacity(labels, values, engine) if is_capacity else values
     return table, reply.gaps
 
 
