@@ -66,3 +66,17 @@ def test_a_surprise_or_another_horizon_ends_a_forecaster_at_once():
     assert forecast(calm, 8, kept).forecaster.age == 1
     assert forecast(np.r_[calm[:-1], 30], 8, kept).forecaster.age == 0
     assert forecast(calm, 12, kept).forecaster.horizon == 12
+
+
+def test_a_dip_that_a_pattern_expects_is_not_counted_on_while_the_load_is_still_there():
+    rates = np.tile([30] * 30 + [1] * 20, 3)
+    rates[130:] = 30
+    assert forecast(counted(rates[:129]), 8).forecaster.pattern == 50
+    assert forecast(counted(rates[:131]), 8).busiest @ SCENARIO_WEIGHTS > 20
+    assert forecast(counted(rates[:135]), 8).mean > 20
+
+
+def test_a_smaller_budget_guards_against_a_taller_burst_than_any_seen():
+    bursts = np.array([0, 0, 12, 0, 0, 0, 3, 0, 0, 0, 20, 2, 0, 0, 0] * 3, dtype=float)[:-2] + counted([0.5] * 43)
+    usual, strict = (forecast_series(Series(bursts, 9, 15, budget=budget)).ahead.max() for budget in (0.05, 0.01))
+    assert bursts.max() < usual < strict / 1.3

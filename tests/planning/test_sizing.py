@@ -15,7 +15,7 @@ def test_replicas_follow_load_up_and_down_at_any_interval(cycle_s):
     high = world.run(70, 50).targets
     assert all(high[role] >= 2 * low[role] for role in (P, D))
     assert high[P] <= 17  # 7 replicas would be saturated
-    again = world.run(20, 50).targets
+    again = world.run(20, 100).targets
     assert all(again[role] <= low[role] + 2 for role in (P, D))
 
 
@@ -182,3 +182,16 @@ def test_the_sentence_gives_the_change_and_its_ground():
     assert sentence.startswith(f"serving/llama: prefill {part.current} -> {part.target}: ")
     assert "after the 60 s start-up" in sentence
     assert part.expected_misses[part.current] > part.expected_misses[part.target]
+
+
+def test_misses_that_no_tail_explains_and_that_fall_slowly_with_the_fleet_are_still_brought_within_the_budget():
+    def stalled(snapshot):
+        """A share of streams in proportion to a replica's load is far too slow, and the mean hardly shows it."""
+        itl = snapshot.readings.traffic.itl_s
+        rate = sum(itl.rates)
+        late = min(0.025 * rate / snapshot.workloads[D].ready, 1)
+        return with_traffic(snapshot, itl_s=Histogram((0.2,), (rate * (1 - late), rate * late), itl.mean))
+
+    world = World(policy(objective={"ttft": "500ms", "itl": "200ms"}), ready={P: 4, D: 6})
+    world.run(20, 400, stalled)
+    assert np.mean([decision.miss_share for decision in world.decisions[-100:]]) < 0.05

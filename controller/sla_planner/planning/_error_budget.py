@@ -7,7 +7,7 @@ _PERIOD_S = 6 * 3600  # how long a miss is remembered
 _MARGIN = 0.14  # the part of the budget that is never planned for, as misses are only estimated
 _REPAY_CYCLES = 80  # a debt of this many cycles' budget raises the price e-fold...
 _REPAY_SHARE = 0.1  # ...plus this share of all the budget so far: a long record can take its time
-_CHEAPEST, _DEAREST = 0.05, 3.0  # a surplus is not gambled, nor a debt repaid at any price
+_CHEAPEST, _DEAREST = 0.05, 6.0  # a surplus is not gambled, nor a debt repaid at any price
 
 
 @dataclass(frozen=True, slots=True)

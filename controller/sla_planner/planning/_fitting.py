@@ -12,8 +12,7 @@ from sla_planner.planning._arrays import TINY, Array, weighted_mean
 _MIN_NOISE = 0.01  # no measurement is believed closer than 1%, or a few of them would overrule the guess
 _OUTLIER_DEVIATIONS = 2.5  # a residual this many deviations out has half the weight
 _STEP_SIZES = (1.0, 0.5, 0.2, 0.05)
-_SETTLED = 0.01  # a step that lowers the cost by less than this share is the last
-_NEGLIGIBLE = 0.01
+_SETTLED = 0.01  # fitting ends once a step lowers the cost, or could, by less than this share
 
 
 def fit(
@@ -46,7 +45,7 @@ def fit(
         trust = np.sqrt(weights / (noise**2 + (errors / _OUTLIER_DEVIATIONS) ** 2))
         design = np.vstack([trust[:, None] * slopes, np.eye(len(best))])
         misfit, before = np.concatenate([trust * errors, (centre - best) / deviation]), cost(best, errors, noise)
-        if _most_gain(design, misfit, best > 0) < _NEGLIGIBLE * before:
+        if _most_gain(design, misfit, best > 0) < _SETTLED * before:
             break
         with config_context(assume_finite=True, skip_parameter_validation=True):
             regression = LinearRegression(fit_intercept=False, positive=True)

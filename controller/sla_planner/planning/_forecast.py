@@ -45,11 +45,15 @@ def forecast(series: Series, previous: Forecaster | None = None) -> Forecast:
         fresh = best_forecaster(series)
         path = _path(series, fresh, series.baseline(fresh.pattern))
     spread, roots, felt = path.forecaster.spread, path.roots.tolist(), series.felt[-6:].tolist()
-    if (latest := min(felt[-2:])) > max(roots[0], min(felt)) + SURPRISE_DEVIATIONS * spread.deviation:
+    patterned = path.forecaster.pattern is not None  # a pattern may be chance, so the load in sight overrules it
+    usual = roots[0] if patterned else max(roots[0], min(felt))
+    if (latest := min(felt[-2:])) > usual + SURPRISE_DEVIATIONS * spread.deviation:
         roots = [max(root, latest) for root in roots]  # a step up, which the averages would take too long to see
     soonest = min(1, series.horizon - 1)  # the first cycle after the window has passed already
     # While load keeps outrunning the forecast, nothing is given up on its word.
     busiest = max(roots[soonest:]) + max(min(path.errors, default=0.0), 0.0)
+    if patterned:
+        busiest = max(busiest, latest - spread.deviation)
     loads = spread.around(np.array([roots[-1], busiest]), float(series.felt.max())) ** 2
     return Forecast(loads[0], loads[1], path.forecaster)
 

@@ -37,6 +37,7 @@ class Series:
         felt_cycles: float = 1.0,
         earlier_days: Callable[[], Array | None] = lambda: None,
         older_s: float = 0.0,
+        budget: float = 0.05,
     ) -> None:
         """`felt_cycles` is how long a replica remembers load: shorter ripples do not reach latency.
 
@@ -44,7 +45,7 @@ class Series:
         """
         self.values, self.horizon, self.cycle_s, self.older_s = values, horizon, cycle_s, older_s
         self.roots, self.felt = np.sqrt(values), np.sqrt(moving_average(values, felt_cycles))
-        self._earlier_days = earlier_days
+        self.budget, self._earlier_days = budget, earlier_days
 
     def baseline(self, pattern: Pattern) -> Array:
         """The roots that a pattern expects, from as far back as it has no gap until the horizon."""
@@ -87,7 +88,7 @@ def best_forecaster(series: Series) -> Forecaster:
         patterned = _blend(series, pattern, baseline, lead)
         if (ratio := float(_loss(patterned.errors[-scored:]) / _loss(plain.errors[-scored:]))) < best_ratio:
             best, best_ratio = patterned, ratio
-    spread = spread_of(best.errors, series.felt, series.horizon, series.cycle_s, series.older_s)
+    spread = spread_of(best.errors, series.felt, series.horizon, series.cycle_s, series.older_s, series.budget)
     return Forecaster(best.pattern, best.weights, best.lead, series.horizon, spread)
 
 

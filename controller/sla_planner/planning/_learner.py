@@ -31,6 +31,8 @@ _MAX_CORRECTION = 2.0
 _SHIFT_SAMPLES, _SHIFT_SIZE = 24, 0.1  # this many samples in a row, off by this much: the hardware has changed
 _TAILS = np.geomspace(0.25, 4.0, 13)
 _TAIL_PRIOR_MISSES = 15  # the evidence that moves the tail halfway from its default
+_MAX_HAZARD = 10.0
+_EXPLAINED = 1.2  # so much more than the tail predicts is within its own doubt
 
 
 class Correction(NamedTuple):
@@ -50,6 +52,7 @@ class Learner:
     coefficients: Array | None = None
     prior: Array | None = None  # from a profile
     tail: float = 1.0
+    hazard: float = 1.0  # how many times likelier a miss has been than even that tail explains
     noise: float = 0.0  # the deviation of one window's log error
     unfitted: int = 0
     stale: int = 0  # windows since the last one in `recent`
@@ -87,11 +90,13 @@ class Learner:
         coefficients = fit_form(form, load, samples[:, _LATENCY], weights, self.prior, self.coefficients)
         errors = _log_errors(form, coefficients, samples[-4 * _RECENT_SAMPLES :])
         predicted = form.misses(coefficients, load, lengths, limit_s, _TAILS[:, None]) @ (age * counts)
+        tail, hazard = _calibrated(predicted, float(samples[:, _MISSES] @ (age * counts)))
         return replace(
             self,
             samples=samples,
             coefficients=coefficients,
-            tail=_calibrated_tail(predicted, float(samples[:, _MISSES] @ (age * counts))),
+            tail=tail,
+            hazard=hazard,
             noise=float(np.median(np.abs(errors - np.median(errors)))) / _MEDIAN_DEVIATIONS,
             unfitted=0,
         )
@@ -155,8 +160,10 @@ def _with_sample(samples: Array, new: Array) -> Array:
     return np.concatenate([samples[:nearest], samples[nearest + 1 :], new[None]])
 
 
-def _calibrated_tail(predicted: Array, observed: float) -> float:
-    """The tail at which the model would have predicted as many misses as there were."""
+def _calibrated(predicted: Array, observed: float) -> tuple[float, float]:
+    """The tail at which the model would have predicted as many misses as there were, and the hazard beyond any tail."""
     disagreement = np.log((predicted + _TAIL_PRIOR_MISSES) / (observed + _TAIL_PRIOR_MISSES))
     belief = np.exp(-0.5 * np.minimum((disagreement / 0.15) ** 2 + (np.log(_TAILS) / 0.5) ** 2, 1000))
-    return math.exp(weighted_mean(np.log(_TAILS), belief))
+    tail = math.exp(weighted_mean(np.log(_TAILS), belief))
+    unexplained = math.exp(-float(np.interp(tail, _TAILS, disagreement)))
+    return tail, min(max(unexplained / _EXPLAINED, 1.0), _MAX_HAZARD)

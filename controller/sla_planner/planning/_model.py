@@ -53,7 +53,8 @@ class LatencyModel:
     def misses(self, rates: Array) -> Array:
         """Multiplying every latency by the correction factor is dividing the limit by it."""
         load, tail = rates[:, None] * self.mix, np.array(self.learner.tail)
-        return self.form.misses(self.coefficients, load, self.lengths, self.limit_s / self.correction, tail)
+        shares = self.form.misses(self.coefficients, load, self.lengths, self.limit_s / self.correction, tail)
+        return shares if self.learner.hazard == 1 else 1 - (1 - shares.clip(max=1)) ** self.learner.hazard
 
     def within_reach(self, budget: float) -> "LatencyModel":
         """The objective is out of reach where an idle replica would overspend the budget.

@@ -22,7 +22,7 @@ from sla_planner.policy import Role
 
 _MAX_HORIZON_CYCLES = 120
 # Ahead, and at the busiest: the part of a replica that a shrink must leave over. In a small fleet, one is a long step.
-_SPARES = np.array([0.0, 0.2])[:, None, None]
+_SPARES = np.array([0.0, 0.1])[:, None, None]
 _MAX_COUNTS = 48  # a larger fleet weighs that many counts, and these either side of the present one
 _NEIGHBOURS = (-8, -4, -2, -1, 0, 1, 2, 4, 8)
 _SPACING = np.linspace(0, 1, _MAX_COUNTS)
@@ -40,6 +40,7 @@ class Outlook:
     counts: Array
     ahead: Array  # one start-up time from now
     busiest: Array  # at the highest point of the forecast until then
+    usual: Array  # if the forecast's mean came true
     unloaded: float  # the share that no count would save
     forecast_per_s: float  # in requests of the present mix
     busiest_per_s: float
@@ -60,9 +61,8 @@ def outlook_of(now: Situation, role: Role, workload: Workload, models: dict[Late
     expected = forecast(series, state.components[role].forecaster)
 
     # A queue is demand too: it is to be worked off soon after new replicas are up.
-    backlog_per_s = queue_of(role, now.snapshot.readings) / drain_s(startup_s, series.cycle_s)
-    scenarios = np.array([expected.ahead, expected.busiest]) + backlog_per_s
-    curve = miss_curve(role, models, state)
+    curve, queue = miss_curve(role, models, state), queue_of(role, now.snapshot.readings)
+    scenarios = np.array([expected.ahead, expected.busiest]) + queue / drain_s(startup_s, series.cycle_s)
     component = now.policy.spec.components[role]
     counts = _counts(scenarios.max() / curve.capacity_per_s, workload.desired, component.max_replicas)
     requests = (scenarios + TINY) * SCENARIO_WEIGHTS
@@ -75,6 +75,7 @@ def outlook_of(now: Situation, role: Role, workload: Workload, models: dict[Late
         counts=counts,
         ahead=shares[0],
         busiest=shares[1],
+        usual=curve.at(expected.mean / counts),
         unloaded=float(curve.shares[0]),
         forecast_per_s=expected.mean,
         busiest_per_s=float(scenarios[1] @ SCENARIO_WEIGHTS),
@@ -101,6 +102,7 @@ def _demand_series(now: Situation, role: Role, work: Array, startup_s: float) ->
         felt_cycles(memory_s, cycle_s),
         earlier_days=cache(lambda: demand.earlier_days(work, snapshot.time_s, len(values), horizon, cycle_s)),
         older_s=max(demand.seen_s - len(values) * cycle_s, 0.0),
+        budget=now.budget,
     )
 
 

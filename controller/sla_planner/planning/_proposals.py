@@ -94,7 +94,7 @@ def _propose(
 
 def _by_model(now: Situation, role: Role, workload: Workload, outlook: Outlook, price: float) -> Proposal:
     current = workload.desired
-    replicas = best_count(outlook, current, price, 1 - now.policy.spec.objective.attainment)
+    replicas = best_count(outlook, current, price, now.budget, now.urgency)
     latencies = " or ".join(name.upper() for name in LATENCIES[role])
 
     other = current if 0 < current != replicas else replicas - 1

@@ -20,6 +20,12 @@ class Situation:
     fallback: Cause | None
     state: State
     price: float | None = None  # of a miss, while the model sizes
+    urgency: float = 1.0  # the error budget's factor in that price
+
+    @property
+    def budget(self) -> float:
+        """The share of requests that may miss."""
+        return 1 - self.policy.spec.objective.attainment
 
     def startup_s(self, role: Role, workload: Workload) -> float:
         choices = (self.policy.spec.components[role].startup_s, workload.startup_s, ASSUMED_STARTUP_S)

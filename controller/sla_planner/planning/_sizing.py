@@ -11,6 +11,7 @@ from sla_planner.planning._outlook import Outlook
 
 _PRICE_SCALE = 0.27  # 1/k, for a request's GPU time on a saturated replica
 _WORST_MOMENT = 3.0  # in budgets: a quiet hour's users are not given up because they are few
+_REPAYING = 1.6  # at twice the usual price, the usual moment may miss one budget
 _KEEP_PREMIUM = 1.2  # a running replica is worth more than a new one, whose start-up must be paid for
 
 
@@ -24,11 +25,16 @@ def miss_price(outlooks: list[Outlook], budget: float, urgency: float) -> float:
     )
 
 
-def best_count(outlook: Outlook, current: int, price: float, budget: float) -> int:
-    """Add for the load one start-up ahead; remove only what no moment until then would want."""
+def best_count(outlook: Outlook, current: int, price: float, budget: float, urgency: float) -> int:
+    """Add for the load one start-up ahead; remove only what no moment until then would want.
+
+    Where misses fall only slowly with the fleet, the price alone would settle for too many. So while the budget is
+    behind, the forecast's mean must be served within a part of it.
+    """
+    repaying = outlook.usual <= outlook.unloaded + _WORST_MOMENT * budget / max(urgency, 1.0) ** _REPAYING
 
     def cheapest(shares: Array, price_per_s: float) -> int:
-        tolerable = shares <= outlook.unloaded + _WORST_MOMENT * budget
+        tolerable = repaying & (shares <= outlook.unloaded + _WORST_MOMENT * budget)
         counts = outlook.counts[tolerable]
         if not len(counts):
             return int(outlook.counts[-1])

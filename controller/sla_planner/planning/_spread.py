@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.ndimage import grey_opening
+from scipy.special import ndtr, ndtri
 
 from sla_planner.planning._arrays import Array, recency, weighted_mean, weighted_quantiles
 
@@ -21,6 +22,10 @@ _CYCLES_A_DEGREE = 8  # cycles of history for each degree of freedom of Student'
 # shrinks with the square of a shorter one: the load moves less, and a wrong guess is mended sooner.
 _DRIFT, _SLOW_START_S = 0.33, 480
 _DRIFT_HORIZONS = 20  # the presumption fades e-fold over this many horizons of history
+_BURST_CYCLES = 9  # a rise that is over within this many is a burst
+_RAREST = _DEVIATES > 2.6  # the scenarios that stand for one, which one cycle in 250 reaches
+_BURST_MARGIN = 1.45  # a burst holds more than its share of the requests
+_LEAST_RECORD = 2.0  # as a deviate: a few cycles are not scaled up without limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +46,7 @@ class Spread:
         return roots
 
 
-def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s: float) -> Spread:
+def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s: float, budget: float) -> Spread:
     """From a forecaster's past errors on this series, before which `older_s` more of traffic has been seen.
 
     One step up in load makes a horizon's worth of large errors. One event is not a pattern, so that many are cut down
@@ -50,7 +55,7 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s
     changes = np.abs(roots[1:] - roots[:-1])
     jitter = 0.886 * weighted_mean(changes, recency(len(changes), _HALF_LIFE / 2)) if len(changes) else 0.0
     student = _DEVIATES * (1 + _DEVIATES**2 / (4 * max(len(roots) / _CYCLES_A_DEGREE, 4)))
-    noise = jitter * np.maximum(student, 0)
+    noise = np.maximum(jitter * student, _RAREST * _larger_burst(roots, budget))
     unproven = math.exp(-(len(errors) + older_s / cycle_s) / horizon / _DRIFT_HORIZONS)
     drift = _DEVIATES * _DRIFT * min(horizon * cycle_s / _SLOW_START_S, 1.1) ** 2 * unproven
     if len(errors) < MIN_SCORED:
@@ -63,5 +68,14 @@ def spread_of(errors: Array, roots: Array, horizon: int, cycle_s: float, older_s
     deviation = max(float(high - low) / 1.349, jitter)
     runner_up = np.sort(errors)[-min(horizon + 3, len(errors))]
     usual = np.minimum(seen, max(runner_up, middle + SURPRISE_DEVIATIONS * deviation))
-    usual = np.where(_DEVIATES > 1, np.maximum(usual, student * jitter), usual)
+    usual = np.where(_DEVIATES > 1, np.maximum(usual, noise), usual)
     return Spread(usual, deviation, noise, drift)
+
+
+def _larger_burst(roots: Array, budget: float) -> float:
+    """The tallest burst in a short record is unlikely to be the tallest to come, and a small budget cannot absorb one.
+
+    So it is scaled by the deviate of the budget, over the deviate that one cycle in this record reaches.
+    """
+    tallest = float((roots - grey_opening(roots, (_BURST_CYCLES,), mode="nearest")).max())
+    return _BURST_MARGIN * tallest * float(ndtri(1 - budget) / max(ndtri(1 - 1 / len(roots)), _LEAST_RECORD))

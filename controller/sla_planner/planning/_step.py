@@ -32,7 +32,8 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
 
     outlooks = _outlooks(now, models) if doubt is None else {}
     if outlooks:
-        now = replace(now, price=_price(now, outlooks, models))
+        urgency = _urgency(now, models)
+        now = replace(now, price=miss_price(list(outlooks.values()), now.budget, urgency), urgency=urgency)
     workloads = {role: workload for role, workload in snapshot.workloads.items() if isinstance(workload, Workload)}
     counts = {role: decide_count(now, role, workload, outlooks.get(role)) for role, workload in workloads.items()}
     proposals = {role: proposal for role, (proposal, _) in counts.items()}
@@ -53,7 +54,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         arrivals_per_s=known(snapshot.readings.traffic.arrivals_per_s),
         miss_share=window.miss_share,
         attainment=attainment,
-        error_budget_left=None if attainment is None else 1 - (1 - attainment) / (1 - policy.spec.objective.attainment),
+        error_budget_left=None if attainment is None else 1 - (1 - attainment) / now.budget,
         miss_price=now.price,
     )
     components = state.components | {role: memory for role, (_, memory) in counts.items()}
@@ -70,10 +71,9 @@ def _outlooks(now: Situation, models: dict[Latency, LatencyModel]) -> dict[Role,
     }
 
 
-def _price(now: Situation, outlooks: dict[Role, Outlook], models: dict[Latency, LatencyModel]) -> float:
-    state, budget = now.state, 1 - now.policy.spec.objective.attainment
-    cycle_s = state.clock.cycle_s
+def _urgency(now: Situation, models: dict[Latency, LatencyModel]) -> float:
+    if any(model.unreachable for model in models.values()):  # a debt that no count can repay is not chased
+        return 1.0
+    state, cycle_s = now.state, now.state.clock.cycle_s
     requests_a_cycle = float(state.demand.recent(cycle_s)[-60:, REQUESTS].mean()) * cycle_s
-    hopeless = any(model.unreachable for model in models.values())  # a debt that no count can repay is not chased
-    urgency = 1.0 if hopeless else state.budget.urgency(budget, requests_a_cycle)
-    return miss_price(list(outlooks.values()), budget, urgency)
+    return state.budget.urgency(now.budget, requests_a_cycle)
