@@ -105,9 +105,9 @@ class Process:
     def running(self):
         return self._child is not None and self._child.poll() is None
 
-    def output(self):
+    def output(self, from_byte=0):
         descriptor = self._log.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+        return os.pread(descriptor, os.fstat(descriptor).st_size - from_byte, from_byte).decode(errors="replace")
 
     def send_signal(self, number):
         self._child.send_signal(number)

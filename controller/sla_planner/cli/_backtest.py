@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli._comparison import Duration, option, output_options, show
+from sla_planner.cli._comparison import output_options, show
+from sla_planner.cli._options import Duration, option
 from sla_planner.cli._prometheus import prometheus_options
 from sla_planner.errors import InputError, PlannerError
 

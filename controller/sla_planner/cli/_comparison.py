@@ -5,37 +5,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
+from sla_planner.cli._options import Command, option
+
 if TYPE_CHECKING:
     from sla_planner.simulation import Comparison, Progress
-
-Command = TypeVar("Command", bound=Callable[..., None])
-
-
-class Duration(click.ParamType[float]):
-    name = "duration"
-
-    def __init__(self, least: str, most: str) -> None:
-        self._least, self._most = least, most
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from sla_planner.policy import parse_duration
-
-        try:
-            seconds = parse_duration(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
-        if not parse_duration(self._least) <= seconds <= parse_duration(self._most):
-            self.fail(f"it must be between {self._least} and {self._most}", param, ctx)
-        return seconds
-
-
-def option(name: str, text: str, *aliases: str, **settings: Any) -> Callable[[Command], Command]:
-    variable = f"SLA_PLANNER_{name.upper().replace('-', '_')}"
-    return click.option(f"--{name}", *aliases, envvar=variable, help=text, **settings)
 
 
 def output_options(command: Command) -> Command:

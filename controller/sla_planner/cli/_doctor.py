@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli._options import kubeconfig_option, profile_dir_option
+from sla_planner.cli._options import kubeconfig_option, option, profile_dir_option
 from sla_planner.cli._prometheus import prometheus_options
 
 if TYPE_CHECKING:
@@ -21,18 +21,11 @@ _NAME_WIDTH = 26
 
 
 @click.command()
-@click.option(
-    "--policy",
-    envvar="SLA_PLANNER_POLICY",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    required=True,
-    help="The policies to check.",
-)
+@option("policy", "The policies to check.", type=click.Path(path_type=Path), metavar="FILE", required=True)
 @kubeconfig_option
 @prometheus_options
 @profile_dir_option
-@click.option("--json", "as_json", envvar="SLA_PLANNER_JSON", is_flag=True, help="Print the checks as JSON.")
+@option("json", "Print the checks as JSON.", "as_json", is_flag=True)
 def doctor(
     policy: Path, kubeconfig: Path | None, prometheus: "Connection", profile_dir: Path | None, as_json: bool
 ) -> None:

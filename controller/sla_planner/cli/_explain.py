@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from sla_planner.cli._options import option
+
 
 def _parse_time(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
     if text is None:
@@ -19,23 +21,18 @@ def _parse_time(_context: click.Context, _option: click.Parameter, text: str | N
 
 @click.command()
 @click.argument("policy", required=False)
-@click.option("--url", envvar="SLA_PLANNER_URL", metavar="URL", help="A running planner: its --listen address.")
-@click.option(
-    "--record",
-    envvar="SLA_PLANNER_RECORD",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Read a file from run --record, where there is no --url.",
+@option("url", "A running planner: its --listen address.", metavar="URL")
+@option(
+    "record", "Read a file from run --record, where there is no --url.", type=click.Path(path_type=Path), metavar="FILE"
 )
-@click.option(
-    "--at",
+@option(
+    "at",
+    'With --record, the decision in force at this time, such as "2026-03-01 14:05" (UTC).',
     "at_s",
-    envvar="SLA_PLANNER_AT",
     callback=_parse_time,
     metavar="TIME",
-    help='With --record, the decision in force at this time, such as "2026-03-01 14:05" (UTC).',
 )
-@click.option("--json", "as_json", envvar="SLA_PLANNER_JSON", is_flag=True, help="Print each record as a JSON line.")
+@option("json", "Print each record as a JSON line.", "as_json", is_flag=True)
 def explain(policy: str | None, url: str | None, record: Path | None, at_s: float, as_json: bool) -> None:
     """Show why the last decision was what it was.
 

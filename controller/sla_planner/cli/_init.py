@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli._options import kubeconfig_option
+from sla_planner.cli._options import kubeconfig_option, option
 from sla_planner.cli._prometheus import prometheus_options
 
 if TYPE_CHECKING:
@@ -14,12 +14,11 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--namespace",
+@option(
+    "namespace",
+    "Where the model is served. By default, the namespace of the kubeconfig's context.",
     "-n",
-    envvar="SLA_PLANNER_NAMESPACE",
     metavar="NAME",
-    help="Where the model is served. By default, the namespace of the kubeconfig's context.",
 )
 @kubeconfig_option
 @prometheus_options

@@ -1,19 +1,46 @@
-"""Options that several commands share."""
+"""How options are declared, and those that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-kubeconfig_option = click.option(
-    "--kubeconfig",
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def __init__(self, least: str, most: str) -> None:
+        self._least, self._most = least, most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from sla_planner.policy import parse_duration
+
+        try:
+            seconds = parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if not parse_duration(self._least) <= seconds <= parse_duration(self._most):
+            self.fail(f"it must be between {self._least} and {self._most}", param, ctx)
+        return seconds
+
+
+def option(name: str, text: str, *aliases: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option that can also come from the variable of its name."""
+    variable = f"SLA_PLANNER_{name.upper().replace('-', '_')}"
+    return click.option(f"--{name}", *aliases, envvar=variable, help=text, **settings)
+
+
+kubeconfig_option = option(
+    "kubeconfig",
+    "The cluster's kubeconfig. By default $KUBECONFIG, or the ServiceAccount of the pod that this runs in.",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    envvar="SLA_PLANNER_KUBECONFIG",
-    help="The cluster's kubeconfig. By default $KUBECONFIG, or the ServiceAccount of the pod that this runs in.",
 )
 
-profile_dir_option = click.option(
-    "--profile-dir",
+profile_dir_option = option(
+    "profile-dir",
+    "The folder in which a policy's profile is found. By default, the policy file's.",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    envvar="SLA_PLANNER_PROFILE_DIR",
-    help="The folder in which a policy's profile is found. By default, the policy file's.",
 )

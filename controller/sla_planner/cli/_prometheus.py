@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from sla_planner.cli._options import Duration, option
+
 
 class _Pair(click.ParamType[tuple[str, str]]):
     """A name and a value. An environment variable holds one on each line. Errors never quote it: it may be secret."""
@@ -26,8 +28,7 @@ class _Pair(click.ParamType[tuple[str, str]]):
 
 
 def _option(name: str, text: str, **settings: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    variable = f"SLA_PLANNER_PROMETHEUS_{name.upper().replace('-', '_')}"
-    return click.option(f"--prometheus-{name}", envvar=variable, help=text, **settings)
+    return option(f"prometheus-{name}", text, **settings)
 
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -44,8 +45,8 @@ _OPTIONS = (
         "header", "A header to send, such as a tenant's. Repeatable.", type=_Pair(":=", "NAME:VALUE"), multiple=True
     ),
     _option("param", "A query parameter to send. Repeatable.", type=_Pair("=", "NAME=VALUE"), multiple=True),
-    _option("timeout", "How long a cycle waits for Prometheus.", default="10s", metavar="DURATION"),
-    _option("delay", "Read this far in the past, for a store that lags.", default="0s", metavar="DURATION"),
+    _option("timeout", "How long a cycle waits for Prometheus.", default="10s", type=Duration("100ms", "1h")),
+    _option("delay", "Read this far in the past, for a store that lags.", default="0s", type=Duration("0s", "1h")),
 )
 
 
@@ -61,24 +62,12 @@ def prometheus_options(command: Callable[..., Any]) -> Callable[..., Any]:
         connection = Connection(
             headers=dict(given.pop("header")),
             params=given.pop("param"),
-            timeout_s=_seconds(given.pop("timeout"), "--prometheus-timeout", least_s=0.1),
-            delay_s=_seconds(given.pop("delay"), "--prometheus-delay", least_s=0),
+            timeout_s=given.pop("timeout"),
+            delay_s=given.pop("delay"),
             **given,
         )
         return command(*args, prometheus=connection, **options)
 
-    for option in reversed(_OPTIONS):
-        with_connection = option(with_connection)
+    for add in reversed(_OPTIONS):
+        with_connection = add(with_connection)
     return with_connection
-
-
-def _seconds(text: str, option: str, least_s: float) -> float:
-    from sla_planner.policy import format_duration, parse_duration
-
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint=option) from None
-    if not least_s <= seconds <= 3600:
-        raise click.BadParameter(f"it must be between {format_duration(least_s)} and 1h", param_hint=option)
-    return seconds

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from sla_planner.cli._options import option
+
 if TYPE_CHECKING:
     from sla_planner.records import Replay
 
@@ -15,14 +17,13 @@ _SHOWN_DIFFERENCES = 10
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option(
-    "--policy",
-    envvar="SLA_PLANNER_POLICY",
+@option(
+    "policy",
+    "What if: decide with these policies in place of the recorded ones of the same names.",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="What if: decide with these policies in place of the recorded ones of the same names.",
 )
-@click.option("--json", "as_json", envvar="SLA_PLANNER_JSON", is_flag=True, help="Print the result as JSON.")
+@option("json", "Print the result as JSON.", "as_json", is_flag=True)
 def replay(files: tuple[Path, ...], policy: Path | None, as_json: bool) -> None:
     """Decide again from recorded inputs.
 

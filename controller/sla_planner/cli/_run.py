@@ -8,23 +8,10 @@ from typing import Any
 
 import click
 
-from sla_planner.cli._options import kubeconfig_option, profile_dir_option
+from sla_planner.cli._options import Duration, kubeconfig_option, option, profile_dir_option
 from sla_planner.cli._prometheus import prometheus_options
 
 _NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_INTERVAL_RANGE_S = (0.1, 3600.0)
-
-
-def _interval(_: click.Context, __: click.Parameter, text: str) -> float:
-    from sla_planner.policy import parse_duration
-
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    if not _INTERVAL_RANGE_S[0] <= seconds <= _INTERVAL_RANGE_S[1]:
-        raise click.BadParameter("it must be between 100ms and 1h")
-    return seconds
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -68,88 +55,58 @@ def _match(pattern: str, text: str, form: str) -> tuple[str, ...]:
 
 
 @click.command()
-@click.option(
-    "--policy",
+@option(
+    "policy",
+    "A file of policies. Without it, the cluster's SLAPolicy resources are followed.",
     "policy_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    envvar="SLA_PLANNER_POLICY",
-    help="A file of policies. Without it, the cluster's SLAPolicy resources are followed.",
 )
 @prometheus_options
 @kubeconfig_option
-@click.option(
-    "--interval",
-    "interval_s",
-    default="15s",
-    callback=_interval,
-    metavar="DURATION",
-    envvar="SLA_PLANNER_INTERVAL",
-    help="How often to decide.",
-)
-@click.option(
-    "--listen",
+@option("interval", "How often to decide.", "interval_s", default="15s", type=Duration("100ms", "1h"))
+@option(
+    "listen",
+    "Serve /metrics, /healthz, /readyz and /decisions here. Without it, nothing is served.",
     callback=_address,
     metavar="HOST:PORT",
-    envvar="SLA_PLANNER_LISTEN",
-    help="Serve /metrics, /healthz, /readyz and /decisions here. Without it, nothing is served.",
 )
-@click.option("--dry-run", is_flag=True, envvar="SLA_PLANNER_DRY_RUN", help="Decide, but write nothing to the cluster.")
-@click.option(
-    "--namespace",
+@option("dry-run", "Decide, but write nothing to the cluster.", is_flag=True)
+@option(
+    "namespace",
+    "Serve only this namespace's policies. Repeatable. By default, all namespaces.",
     "namespaces",
     multiple=True,
     callback=_namespaces,
     metavar="NAME",
-    envvar="SLA_PLANNER_NAMESPACE",
-    help="Serve only this namespace's policies. Repeatable. By default, all namespaces.",
 )
-@click.option(
-    "--selector",
-    default="",
-    metavar="LABELS",
-    envvar="SLA_PLANNER_SELECTOR",
-    help="Serve only the policies with these labels, written as for kubectl.",
-)
-@click.option(
-    "--lease",
+@option("selector", "Serve only the policies with these labels, written as for kubectl.", default="", metavar="LABELS")
+@option(
+    "lease",
+    "Write only while holding this Lease, so that a second planner can stand by. One for each shard.",
     callback=_lease,
     metavar="NAMESPACE/NAME",
-    envvar="SLA_PLANNER_LEASE",
-    help="Write only while holding this Lease, so that a second planner can stand by. One for each shard.",
 )
-@click.option(
-    "--gpu-pool",
+@option(
+    "gpu-pool",
+    "A budget for the policies whose gpuBudget.pool names it. Repeatable.",
     "gpu_pools",
     multiple=True,
     callback=_pools,
     metavar="NAME=GPUS",
-    envvar="SLA_PLANNER_GPU_POOL",
-    help="A budget for the policies whose gpuBudget.pool names it. Repeatable.",
 )
 @profile_dir_option
-@click.option(
-    "--record",
+@option(
+    "record",
+    "Append each decision and its inputs, for replay.",
     "record_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    envvar="SLA_PLANNER_RECORD",
-    help="Append each decision and its inputs, for replay.",
 )
-@click.option(
-    "--record-max-mb",
-    type=click.IntRange(min=1),
-    default=256,
-    envvar="SLA_PLANNER_RECORD_MAX_MB",
-    help="The most that FILE and the older FILE.1 take together.",
+@option(
+    "record-max-mb", "The most that FILE and the older FILE.1 take together.", type=click.IntRange(min=1), default=256
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    envvar="SLA_PLANNER_LOG_FORMAT",
-    help="How each line of the log is written.",
-)
+@option("log-format", "How each line of the log is written.", type=click.Choice(["text", "json"]), default="text")
 def run(record_file: Path | None, record_max_mb: int, log_format: str, **options: Any) -> None:
     """Keep each policy's replicas at the fewest that meet its objective."""
     for number in (signal.SIGTERM, signal.SIGINT):

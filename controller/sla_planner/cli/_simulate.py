@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from sla_planner.cli._comparison import Duration, option, output_options, show
+from sla_planner.cli._comparison import output_options, show
+from sla_planner.cli._options import Duration, option
 
 
 def _share(text: str) -> float:

@@ -4,16 +4,15 @@ The client library supplies credentials and TLS. Its models are passed over: the
 """
 
 import json
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import urllib3
 from kubernetes.client import ApiClient, ApiException, Configuration
 from kubernetes.config import ConfigException
 
+from sla_planner._threads import within
 from sla_planner.errors import PlannerError
 from sla_planner.planning import Missing, Reason
 
@@ -67,20 +66,13 @@ class Api:
         return KubeError(Reason.KUBERNETES_UNREACHABLE, f"the API server at {self.address} {what}")
 
     def _request(self, method: str, path: str, query: Mapping[str, str], body: object, timeout_s: float) -> Json:
-        # A socket's timeout starts again with every byte, so only a second thread can hold the caller's deadline.
-        reply: Future[Json] = Future()
         deadline = time.monotonic() + timeout_s
 
-        def exchange() -> None:
-            try:
-                response = self._send(method, path, query, body, timeout_s)
-                reply.set_result(self._decode(self._body(response, deadline)))
-            except Exception as error:
-                reply.set_exception(error)
+        def exchange() -> Json:
+            return self._decode(self._body(self._send(method, path, query, body, timeout_s), deadline))
 
-        threading.Thread(target=exchange, daemon=True, name="kube-request").start()
         try:
-            return reply.result(timeout_s)
+            return within(timeout_s, exchange)
         except TimeoutError:
             self._client.rest_client.pool_manager.clear()  # the idle connections are likely to be as dead as this one
             raise self.bad_reply(f"did not answer within {timeout_s:g} s") from None

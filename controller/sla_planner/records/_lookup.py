@@ -1,8 +1,6 @@
 """Finds the decisions to explain: a running planner's last ones, or those in force at some time in a record."""
 
-import threading
 from collections.abc import Collection
-from concurrent.futures import Future
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +8,7 @@ import requests
 from pydantic import TypeAdapter, ValidationError
 from urllib3.exceptions import HTTPError
 
+from sla_planner._threads import within
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.records._format import Record, decode_record
 from sla_planner.records._reader import read_entries
@@ -70,21 +69,14 @@ def _choose(keys: Collection[str], policy: str | None, source: str) -> list[str]
 
 
 def _get(url: str, shown: str) -> bytes:
-    """A socket's timeout restarts with every byte, so the deadline is kept by waiting on a thread."""
-    reply: Future[bytes] = Future()
+    def download() -> bytes:
+        with requests.get(url, timeout=_TIMEOUT_S, stream=True, allow_redirects=False) as response:
+            if response.status_code != requests.codes.ok:
+                raise PlannerError(f"{shown} answered HTTP {response.status_code}; {_FIX}")
+            return response.raw.read(_MAX_REPLY_BYTES, decode_content=True)
 
-    def download() -> None:
-        try:
-            with requests.get(url, timeout=_TIMEOUT_S, stream=True, allow_redirects=False) as response:
-                if response.status_code != requests.codes.ok:
-                    raise PlannerError(f"{shown} answered HTTP {response.status_code}; {_FIX}")
-                reply.set_result(response.raw.read(_MAX_REPLY_BYTES, decode_content=True))
-        except Exception as error:
-            reply.set_exception(error)
-
-    threading.Thread(target=download, daemon=True).start()
     try:
-        return reply.result(_TIMEOUT_S)
+        return within(_TIMEOUT_S, download)
     except (TimeoutError, requests.Timeout):
         raise PlannerError(f"{shown} did not answer within {_TIMEOUT_S:g} s; {_FIX}") from None
     except (requests.RequestException, HTTPError):

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from sla_planner.planning import Latency
 from sla_planner.policy import format_duration
+from sla_planner.records import printable
 from sla_planner.simulation._comparison import Comparison
 from sla_planner.simulation._display import downsample, format_amount, format_share, format_span
 from sla_planner.simulation._hardware import Floats
@@ -45,7 +46,7 @@ def progress_bar(console: Console) -> Iterator[Progress]:
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
     console.width = min(console.width, _LABEL_WIDTH + _MAX_WIDTH)
-    console.print(Text(_printable(comparison.title), "bold"))
+    console.print(Text(printable(comparison.title), "bold"))
     console.print(Text(comparison.summary), end="\n\n")
     _print_section(console, "Assumed", comparison.assumptions, "dim")
     for line in _Charts(comparison, console).lines():
@@ -138,7 +139,7 @@ def _print_section(console: Console, heading: str, items: Sequence[str], style: 
         grid = Table.grid()
         grid.add_column(width=10, style=f"bold {style}")
         grid.add_column(style=style, overflow="fold")
-        grid.add_row(heading, Text("\n".join(map(_printable, items))))
+        grid.add_row(heading, Text("\n".join(map(printable, items))))
         console.print(grid)
         console.print()
 
@@ -160,8 +161,3 @@ def _table(comparison: Comparison) -> Table:
             alternative.description,
         )
     return table
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold anything, and none of it may steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,39 +1,16 @@
 """Running queries side by side, without ever waiting past a deadline."""
 
-import contextlib
 import functools
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from sla_planner._threads import start
 from sla_planner.telemetry._client import Client, Deadline, PrometheusError, Reply
 
 _T = TypeVar("_T")
 
 _PARALLEL_QUERIES = 4  # Prometheus runs 20 at once, and has other users
-
-
-def start(tasks: Iterable[Callable[[], _T]], threads: int) -> list[Future[_T]]:
-    """Unlike an executor's, these threads are the call's own and are daemons: one that is stuck in a name lookup
-    holds up neither the next cycle nor the process's exit."""
-    queue = deque((task, Future[_T]()) for task in tasks)
-    futures = [future for _, future in queue]
-
-    def work() -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                task, future = queue.popleft()
-                if future.set_running_or_notify_cancel():
-                    try:
-                        future.set_result(task())
-                    except Exception as error:
-                        future.set_exception(error)
-
-    for _ in range(min(threads, len(futures))):
-        threading.Thread(target=work, name="prometheus-query", daemon=True).start()
-    return futures
 
 
 class Asker:

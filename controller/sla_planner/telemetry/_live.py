@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 
+from sla_planner import _threads
 from sla_planner.planning import Readings
-from sla_planner.telemetry import _background, _custom, _survey
+from sla_planner.telemetry import _custom, _survey
 from sla_planner.telemetry._background import Asker
 from sla_planner.telemetry._claims import Census
 from sla_planner.telemetry._client import Deadline
@@ -81,7 +82,7 @@ def with_answers(
     for overran, members in grouped((pair[1].overruns > 0, pair) for pair in asking).items():
         lane = Asker(asker.client, asker.when, slow if overran else own)
         tasks = [functools.partial(_ask_own, one, lane, remembered) for one, remembered in members]
-        futures = _background.start(tasks, _SLOW_QUERY_THREADS if overran else _OWN_QUERY_THREADS)
+        futures = _threads.start(tasks, _SLOW_QUERY_THREADS if overran else _OWN_QUERY_THREADS)
         pending |= zip(futures, (one for one, _ in members), strict=True)
     yield from ((one, {}) for one in gathered if not _custom.has_queries(one.subject.policy))
     with contextlib.suppress(TimeoutError):
