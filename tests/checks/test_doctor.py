@@ -53,6 +53,7 @@ def test_a_sound_setup_passes_and_shows_each_signal(doctor, llama, prometheus):
     checks = doctor(llama.policy())
     assert checks.failures == {}
     assert "dynamo" in checks["frontend engine"]["detail"]
+    assert "counts tokens" in checks["ITL buckets"]["detail"]
     signals = [check for check in checks.values() if check["value"] is not None]
     assert {"frontend arrivals", "frontend ttft", "frontend itl", "decode running"} <= {
         each["name"] for each in signals

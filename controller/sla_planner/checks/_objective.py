@@ -41,7 +41,7 @@ def _reach(name: str, limit_s: float, seen: Histogram, unloaded: bool) -> Check:
 
 def _buckets(name: str, limit_s: float, seen: Histogram) -> Check:
     if not seen.edges or seen.per_token:
-        source = "its histogram counts tokens, not requests" if seen.edges else "there is no histogram"
+        source = "its histogram counts tokens, not requests" if seen.per_token else "there is no histogram"
         return Check(name, Status.SKIP, f"{source}, so misses are estimated from the mean")
     if any(math.isclose(edge, limit_s) for edge in seen.edges):
         return Check(name, Status.OK, f"{duration(limit_s)} is a bucket edge, so misses are counted exactly")

@@ -109,7 +109,10 @@ def _nothing_recorded(snapshots: Sequence[Snapshot]) -> PlannerError:
     if not causes:
         return PlannerError("Prometheus holds no history for this policy; choose a longer --since")
     cause = causes.most_common(1)[0][0]
-    return PlannerError(f"no part of the history can be used ({cause.reason}): {cause.detail}. {cause.reason.advice}")
+    return PlannerError(
+        f"no part of the history can be used ({cause.reason}): {cause.detail}. {cause.reason.advice} "
+        "If they have been scraped for only a few minutes, choose a shorter --since."
+    )
 
 
 def _filled(means: Floats, what: str) -> Floats:
