@@ -4,7 +4,7 @@
 
 Every policy has a prefill and a decode Deployment with real Pods, and each Pod is a scrape target. The metrics are
 simulated: one fleet for each engine, shown under every model's name. It exits 0 when all the limits hold.
-It takes about 12 minutes, and needs two cores to itself.
+It takes about 15 minutes, and needs two cores to itself.
 """
 
 import argparse
