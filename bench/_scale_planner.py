@@ -5,7 +5,7 @@ import copy
 from itertools import cycle
 
 from sla_planner.cli import main
-from sla_planner.loop._history import HistoryReader
+from sla_planner.loop.warm_start import HistoryReader
 
 _read, _learned = HistoryReader._learn, []
 

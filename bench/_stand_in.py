@@ -13,8 +13,9 @@ import numpy as np
 
 from sla_planner.planning import DecodePoint, PrefillPoint, Profile
 from sla_planner.policy import Role
-from sla_planner.simulation.fleet import FOREVER_S, Finished, Hardware, Pipeline, Router
-from sla_planner.simulation.traffic import Trace
+from sla_planner.simulation.fleet.interface import Finished, Hardware
+from sla_planner.simulation.fleet.requests import FOREVER_S, Pipeline, Router
+from sla_planner.simulation.traffic.demand import Trace
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared/referee"
 if not REFEREE.is_dir():

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 REFEREE = ROOT.parent / "shared/referee"
 sys.path[:0] = [str(ROOT / "controller"), str(REFEREE)]
 
-from sla_planner.planning import _tuning as tuning  # noqa: E402
+from sla_planner.planning import constants  # noqa: E402
 
 WEEK = runpy.run_path(str(REFEREE / "week.py"))
 RIVALS = json.loads((REFEREE / "week.json").read_text())
@@ -25,7 +25,7 @@ RIVALS = json.loads((REFEREE / "week.json").read_text())
 PARTS = {
     "nothing": {},
     "periods": {"CLEAR_RISE": 1e9},
-    "holds": {"HOLDS_S": (tuning.USUAL_HOLD_S,)},
+    "holds": {"HOLDS_S": (constants.USUAL_HOLD_S,)},
     "spares": {"SPARES": (0.0,)},
     "reserve": {"RESERVE": 0.0, "SURGES_A_DAY": (0.0, 0.0)},
     "feedback": {"FEEDBACK_GAINS": (0.0, 0.0)},
@@ -38,7 +38,7 @@ def play(number):
 
 
 def turn_off(part):
-    vars(tuning).update(PARTS[part])
+    vars(constants).update(PARTS[part])
 
 
 def main():

@@ -13,9 +13,10 @@ import sys
 
 from bench.fleet_fidelity import referee, trace_of
 from sla_planner.profiles import load_profile
-from sla_planner.simulation import Plan, simulate
-from sla_planner.simulation.fleet import Hardware, RequestFleet
-from sla_planner.simulation.traffic import TraceFile
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.studies.simulate import Plan, simulate
+from sla_planner.simulation.traffic.trace_files import TraceFile
 from tests.simulation.histories import backtest_of
 
 SCRAPE_S = 15

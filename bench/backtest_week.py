@@ -15,7 +15,7 @@ from pathlib import Path
 from bench.simulate_scaling import apart, measure
 from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
-from sla_planner.simulation.fleet import Hardware
+from sla_planner.simulation.fleet.interface import Hardware
 from tests.simulation.histories import DAY_S, Deployment, daily_trace
 from tests.stack import Prometheus, shared_data
 

@@ -19,11 +19,12 @@ import numpy as np
 from bench.referee_policy import make_policy
 from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import Hardware, RequestFleet
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import describe_counts, hold
-from sla_planner.simulation.runs import no_progress, run, run_planner
-from sla_planner.simulation.traffic import Trace
+from sla_planner.simulation.run import no_progress, run, run_planner
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Trace
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "referee"
 INTERVAL_S = 15.0

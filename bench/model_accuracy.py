@@ -10,11 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sla_planner.planning.latency._decode import DecodeForm
-from sla_planner.planning.latency._load import mix_of
-from sla_planner.planning.latency._performance import fit_decode, fit_prefill
-from sla_planner.planning.latency._prefill import PrefillForm
-from sla_planner.planning.latency._regression import fit_form
+from sla_planner.planning.latency.forms import DecodeForm, PrefillForm, mix_of
+from sla_planner.planning.latency.model import fit_decode, fit_prefill
+from sla_planner.planning.latency.regression import fit_form
 from sla_planner.profiles import load_profile
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/gpu"

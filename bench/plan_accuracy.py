@@ -15,13 +15,13 @@ from itertools import product
 import numpy as np
 
 from bench.variants import hardware_of, profile_of
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import RequestFleet
+from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals, hold
-from sla_planner.simulation.runs import no_progress, run
-from sla_planner.simulation.studies import Questions, plan_from_history, plan_from_profiles
-from sla_planner.simulation.studies._recorded import calibrated
-from sla_planner.simulation.traffic import Demand, generate_trace
+from sla_planner.simulation.run import no_progress, run
+from sla_planner.simulation.studies.backtest import calibrated
+from sla_planner.simulation.studies.capacity import Questions, plan_from_history, plan_from_profiles
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Demand, generate_trace
 from tests.simulation.histories import scraped
 
 TOTAL_S, SCRAPE_S = 1800, 15

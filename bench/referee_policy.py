@@ -12,7 +12,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "controller"))
 
 from sla_planner.planning import Snapshot, State, Workload, history_spans, step, warm_start, with_rules
 from sla_planner.policy import Role, parse_policy
-from sla_planner.telemetry.readings import Measure, Observed, Scrape, ScrapeReader
+from sla_planner.telemetry.engines import Measure
+from sla_planner.telemetry.readings.scrapes import BucketCounts, Scrape, ScrapeReader
 
 INTERVAL_S = 15  # how often the referee asks
 LONGEST_SCRAPE_S = 60
@@ -50,7 +51,7 @@ class Planner:
         if self.state is None:
             self.state, self.past = self.started(view.now_s), []
         self.decision, self.state = step(self.policy, self.snapshot(view, self.prometheus.read(view)), self.state)
-        return {key.value: target for key, target in self.decision.targets.items()}
+        return {str(key): target for key, target in self.decision.targets.items()}
 
     def started(self, now_s):
         policy, history = policy_of(self.brief, "DryRun"), list(self.history(now_s))
@@ -112,7 +113,7 @@ def scrape_of(theirs):
         Measure.ITL: theirs.itl,
     }
     frontend = {Measure.ARRIVALS: theirs.requests_started, Measure.COMPLETIONS: theirs.requests_finished}
-    frontend |= {measure: Observed(each.edges, list(each.counts), each.sum) for measure, each in histograms.items()}
+    frontend |= {measure: BucketCounts(each.edges, list(each.counts), each.sum) for measure, each in histograms.items()}
     workloads = {
         Role(role): {Measure.RUNNING: in_flight - theirs.waiting[role], Measure.WAITING: theirs.waiting[role]}
         | ({} if role == "prefill" else {Measure.KV_USAGE: theirs.kv_usage})

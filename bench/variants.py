@@ -18,9 +18,11 @@ import numpy as np
 
 from sla_planner.policy import parse_policy
 from sla_planner.profiles import load_profile
-from sla_planner.simulation.fleet import Hardware, RequestFleet, Router
-from sla_planner.simulation.runs import Setup, no_progress, run_planner
-from sla_planner.simulation.traffic import Trace, generate_trace
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet, Router
+from sla_planner.simulation.run import no_progress, run_planner
+from sla_planner.simulation.setup import Setup
+from sla_planner.simulation.traffic.demand import Trace, generate_trace
 
 PROFILES = Path(__file__).resolve().parents[2] / "shared/data/gpu"
 GPUS = {"h100x4": 4, "a100x4": 4, "a100x2": 2}

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import jinja2
 
 from generate._schema import Schema, policy_schema
-from sla_planner import _yaml
-from sla_planner.exporter import _table
-from sla_planner.telemetry import engines
+from sla_planner import metrics, yaml_documents
+from sla_planner.telemetry.engines import load_engines
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -27,11 +26,11 @@ class _Field(NamedTuple):
 
 
 def render_metrics() -> str:
-    return _TEMPLATES.get_template("metrics.md").render(table=_table)
+    return _TEMPLATES.get_template("metrics.md").render(table=metrics)
 
 
 def render_engines() -> str:
-    known = engines.load_engines()
+    known = load_engines()
     folder = "../controller/sla_planner/telemetry/engines"
     halves = {one.name for one in known if one.frontend} & {one.name for one in known if not one.frontend}
     files = {one: one.name + ("-frontend" if one.frontend else "-worker") * (one.name in halves) for one in known}
@@ -40,7 +39,7 @@ def render_engines() -> str:
         links={one: f"{folder}/{name}.yaml" for one, name in files.items()},
         prefixes={one: ", ".join(f"`{prefix}`" if prefix else "none" for prefix in one.prefixes) for one in known},
         verified={"run": "Run", "dump": "Tested on a real dump", "read": "Only read"},
-        measures=f"listed [with their meanings]({folder}/_measure.py)",
+        measures=f"listed [with their meanings]({folder}/__init__.py)",
     )
 
 
@@ -48,7 +47,10 @@ def render_policy() -> str:
     policy = policy_schema()["properties"]
     component = policy["spec"]["properties"]["components"]["properties"]["prefill"]
     return _TEMPLATES.get_template("policy.md").render(
-        metadata=_fields(policy["metadata"]), spec=_fields(policy["spec"]), component=_fields(component), limits=_yaml
+        metadata=_fields(policy["metadata"]),
+        spec=_fields(policy["spec"]),
+        component=_fields(component),
+        limits=yaml_documents,
     )
 
 

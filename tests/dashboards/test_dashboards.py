@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from sla_planner.exporter import Exporter
-from sla_planner.exporter._table import POLICY_METRICS, PROCESS_METRICS
+from sla_planner.metrics import POLICY_METRICS, PROCESS_METRICS
 from sla_planner.planning import Reason
 from tests.exporter.test_exporter import MIXED, MIXED_POLICY
 from tests.stack import ROOT, Prometheus, binary

@@ -8,7 +8,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.parser import text_string_to_metric_families
 
 from sla_planner.exporter import Exporter
-from sla_planner.exporter._table import POLICY_METRICS, PROCESS_METRICS
+from sla_planner.metrics import POLICY_METRICS, PROCESS_METRICS
 from sla_planner.planning import (
     Adjustment,
     Cause,
@@ -20,7 +20,7 @@ from sla_planner.planning import (
     RuleSettings,
     Workload,
 )
-from sla_planner.policy import Role, VariantId, parse_policy
+from sla_planner.policy import Role, WorkloadId, parse_policy
 from tests.stack import run
 
 
@@ -65,7 +65,7 @@ DECISION = Decision(
     attainment_bounds=(0.94, 0.98),
     attainment_coverage=0.8,
 )
-H100, A100 = (VariantId.of(Role.AGGREGATED, name) for name in ("h100", "a100"))
+H100, A100 = (WorkloadId.of(Role.AGGREGATED, name) for name in ("h100", "a100"))
 VARIANTS = [
     {"name": name, "scaleTargetRef": {"name": name}, "minReplicas": 2, "maxReplicas": 6} for name in ("h100", "a100")
 ]

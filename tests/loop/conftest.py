@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sla_planner import loop
-from sla_planner.loop import _process
-from sla_planner.telemetry import Connection
+from sla_planner.loop import process
+from sla_planner.loop.settings import Settings
+from sla_planner.telemetry.prometheus.connection import Connection
 from tests.kube.objects import POLICY_CRD, policy_path
 from tests.stack import free_port, wait_for
 from tests.stack.kubelet import Kubelet
@@ -46,7 +46,7 @@ def nowhere():
 @pytest.fixture
 def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
     """Run the loop on a thread, where a test can patch it. Without `policies` it follows the namespace's resources."""
-    stopping, run_cycle = threading.Event(), _process._run_cycle
+    stopping, run_cycle = threading.Event(), process._run_cycle
 
     def run_cycle_unless_stopping(*arguments):
         if stopping.is_set():
@@ -55,11 +55,11 @@ def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
 
     def run(settings):
         with suppress(KeyboardInterrupt):
-            loop.run(settings)
+            run(settings)
 
     @contextmanager
     def in_process(*policies, prometheus_url=nowhere, interval_s=0.1, **options):
-        settings = loop.Settings(
+        settings = Settings(
             policy_file=write_policies(tmp_path, policies) if policies else None,
             prometheus=Connection(prometheus_url),
             kubeconfig=cluster.kubeconfig,
@@ -76,9 +76,7 @@ def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
             thread.join()
             stopping.clear()
 
-    monkeypatch.setattr(
-        _process, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=stopping.wait)
-    )
-    monkeypatch.setattr(_process, "_run_cycle", run_cycle_unless_stopping)
-    monkeypatch.setattr(_process, "configure_logs", lambda _: None)
+    monkeypatch.setattr(process, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=stopping.wait))
+    monkeypatch.setattr(process, "_run_cycle", run_cycle_unless_stopping)
+    monkeypatch.setattr(process, "configure_logs", lambda _: None)
     return in_process

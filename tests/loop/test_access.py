@@ -1,4 +1,4 @@
-from sla_planner.loop import Access
+from sla_planner.loop.settings import Access
 
 
 def test_by_default_a_namespace_reads_only_itself_and_joins_no_pool():

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from click.testing import CliRunner
 
-from sla_planner.cli._doctor import doctor
+from sla_planner.cli.checks import doctor
 from tests.kube.objects import planner_events, policy_for, policy_path, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
 from tests.stack.planner import Planner, write_policies

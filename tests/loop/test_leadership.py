@@ -4,7 +4,8 @@ import itertools
 import signal
 from contextlib import ExitStack
 
-from sla_planner.kube import Lease, connect
+from sla_planner.kube.client.lease import Lease
+from sla_planner.kube.workloads.cluster import connect
 from tests.kube.objects import api_proxy, policy_for, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
 from tests.stack.faults import Fault
@@ -12,10 +13,10 @@ from tests.stack.planner import Planner
 from tests.stack.serving import AGGREGATED, Serving
 
 CONSTANTS = {
-    "sla_planner.kube.client._lease._DURATION_S": 8,
-    "sla_planner.kube.client._lease._LEAD_S": 5.0,
-    "sla_planner.kube.client._lease._RETRY_S": 1.0,
-    "sla_planner.kube.workloads._memory._REVERTS_ALLOWED": 1000,  # the test sets the count back to provoke writes
+    "sla_planner.kube.client.lease._DURATION_S": 8,
+    "sla_planner.kube.client.lease._LEAD_S": 5.0,
+    "sla_planner.kube.client.lease._RETRY_S": 1.0,
+    "sla_planner.kube.workloads.writes._REVERTS_ALLOWED": 1000,  # the test sets the count back to provoke writes
 }
 
 

@@ -3,14 +3,14 @@
 import logging
 import time
 
-from sla_planner.loop import _cycle, _health, _logs
+from sla_planner.loop import cycle, process, server
 from tests.kube.objects import policy_for, replicas_of
 from tests.stack import deployment, wait_for
 
 
 def test_a_fault_in_deciding_one_policy_stops_no_other(cluster, namespace, in_process, monkeypatch, caplog):
     cluster.apply(deployment("faulty", 0), deployment("sound", 0), namespace=namespace)
-    real_step, attempts = _cycle.step, []
+    real_step, attempts = cycle.step, []
 
     def step(policy, snapshot, state):
         if policy.metadata.name == "sound":
@@ -18,7 +18,7 @@ def test_a_fault_in_deciding_one_policy_stops_no_other(cluster, namespace, in_pr
         attempts.append(policy)
         raise ZeroDivisionError
 
-    monkeypatch.setattr(_cycle, "step", step)
+    monkeypatch.setattr(cycle, "step", step)
     with in_process(*(policy_for(namespace, name, name=name) for name in ("faulty", "sound"))):
         wait_for(lambda: len(attempts) > 3 and replicas_of(cluster, namespace, "sound") == 1, "the sound policy to act")
     assert replicas_of(cluster, namespace, "faulty") == 0
@@ -27,9 +27,9 @@ def test_a_fault_in_deciding_one_policy_stops_no_other(cluster, namespace, in_pr
 
 
 def test_health_fails_while_no_cycle_ends(monkeypatch):
-    health, later = _health.Health(interval_s=15), time.monotonic() + 3600
+    health, later = server.Health(interval_s=15), time.monotonic() + 3600
     assert health.alive
-    monkeypatch.setattr(_health.time, "monotonic", lambda: later)
+    monkeypatch.setattr(server.time, "monotonic", lambda: later)
     assert not health.alive
     health.cycle_ended()
     assert health.alive
@@ -37,4 +37,4 @@ def test_health_fails_while_no_cycle_ends(monkeypatch):
 
 def test_a_label_value_cannot_forge_a_line_of_the_log():
     record = logging.makeLogRecord({"msg": "found %s", "args": ("a\nERROR b\x1b[2J é",)})
-    assert _logs._OneLine().format(record) == r"found a\nERROR b\x1b[2J é"
+    assert process._OneLine().format(record) == r"found a\nERROR b\x1b[2J é"

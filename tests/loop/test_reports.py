@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sla_planner.loop import _cycle
+from sla_planner.loop import cycle
 from sla_planner.planning import Adjustment, Reason
 from sla_planner.policy import Role
 from tests.kube.objects import planner_events, policy_for, policy_path, replicas_of, set_replicas
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("policy_crd")
 @pytest.fixture
 def script(monkeypatch):
     """Fields that replace those of each decision. Those under "part" replace its one workload's."""
-    script, real_step = {"part": {}}, _cycle.step
+    script, real_step = {"part": {}}, cycle.step
 
     def step(*arguments):
         decision, state = real_step(*arguments)
@@ -25,7 +25,7 @@ def script(monkeypatch):
         part = replace(decision.components[Role.AGGREGATED], **fields.pop("part"))
         return replace(decision, components={Role.AGGREGATED: part}, **fields), state
 
-    monkeypatch.setattr(_cycle, "step", step)
+    monkeypatch.setattr(cycle, "step", step)
     return script
 
 
@@ -118,9 +118,9 @@ def test_a_stuck_pod_goes_first_though_it_looks_the_busiest(
 
     cluster.apply(deployment("llama", replicas=4), policy_for(namespace), namespace=namespace)
     stuck, *healthy = wait_for(lambda: len(pods()) == 4 and pods(), "the pods")
-    load, real_read = {stuck: 40, **dict.fromkeys(healthy, 1)}, _cycle.Telemetry.read
+    load, real_read = {stuck: 40, **dict.fromkeys(healthy, 1)}, cycle.Telemetry.read
     monkeypatch.setattr(
-        _cycle.Telemetry, "read", lambda *arguments: (replace(each, in_flight=load) for each in real_read(*arguments))
+        cycle.Telemetry, "read", lambda *arguments: (replace(each, in_flight=load) for each in real_read(*arguments))
     )
     script["part"] = {"adjustments": (Adjustment(Reason.SIZED, 4, 3),), "stuck_pods": (stuck,)}
     with in_process():

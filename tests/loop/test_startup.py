@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
-from sla_planner.loop import _process
+from sla_planner.loop import process
 from tests.kube.objects import LEAST_PERMISSIONS, grant, policy_for, replicas_of
 from tests.stack import deployment
 from tests.stack.planner import Planner, write_policies
@@ -24,7 +24,7 @@ def policy(cluster, namespace):
 
 @pytest.fixture
 def refusal(cluster, namespace, nowhere, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(_process, "configure_logs", lambda _: None)
+    monkeypatch.setattr(process, "configure_logs", lambda _: None)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def refusal(kubeconfig, *args, policies=()):

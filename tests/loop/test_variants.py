@@ -1,9 +1,8 @@
 """The loop scales, reports and records each variant's workload. The decisions are scripted here."""
 
-from sla_planner.loop import _cycle
+from sla_planner.loop import cycle
 from sla_planner.planning import Adjustment, ComponentDecision, Decision, Reason
-from sla_planner.policy import VariantId
-from sla_planner.records._format import decode_record
+from sla_planner.records.files import decode_record
 from tests.kube.objects import policy_for, policy_path, replicas_of
 from tests.stack import deployment, wait_for
 
@@ -31,7 +30,7 @@ def test_each_variant_is_scaled_reported_and_recorded(
     def status():
         return cluster.request("GET", policy_path(namespace)).json().get("status")
 
-    monkeypatch.setattr(_cycle, "step", step)
+    monkeypatch.setattr(cycle, "step", step)
     policy = policy_for(namespace)
     policy["spec"]["components"]["aggregated"] = {"variants": VARIANTS}
     cluster.apply(deployment("llama-h100", 2, gpus=4), deployment("llama-a100", 0, gpus=2), policy, namespace=namespace)
@@ -43,4 +42,4 @@ def test_each_variant_is_scaled_reported_and_recorded(
     assert gpus == {"aggregated/h100": 4, "aggregated/a100": 2}
     recorded, _ = decode_record(record.read_text().splitlines()[-1])
     assert {key.variant: count for key, count in recorded.decision.targets.items()} == wanted
-    assert all(isinstance(key, VariantId) for key in recorded.snapshot.readings.engines)
+    assert all(key.variant for key in recorded.snapshot.readings.engines)

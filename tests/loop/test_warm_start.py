@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sla_planner.loop import _cycle, _history
+from sla_planner.loop import cycle, warm_start
 from sla_planner.policy import Mode, Role
 from tests.kube.objects import policy_path
 from tests.stack import Prometheus, deployment, wait_for
@@ -116,9 +116,9 @@ def test_a_restart_owes_only_its_own_misses_and_forgets_the_hardware_of_before_a
     cluster, namespace, past, in_process, monkeypatch
 ):
     (url, start_s), document = past, policy(namespace, roles=AGGREGATED)
-    real_warm_start, real_step, modes, decided = _history.warm_start, _cycle.step, {}, []
+    real_warm_start, real_step, modes, decided = warm_start.warm_start, cycle.step, {}, []
 
-    def warm_start(policy, history, state):
+    def recording(policy, history, state):
         history = list(history)
         modes.update({snapshot.time_s - start_s: policy.spec.mode for snapshot in history})
         return real_warm_start(policy, history, state)
@@ -133,9 +133,9 @@ def test_a_restart_owes_only_its_own_misses_and_forgets_the_hardware_of_before_a
         with in_process(document, prometheus_url=url, interval_s=15, dry_run=True):
             return wait_for(lambda: decided, "a decision")[0]
 
-    monkeypatch.setattr(_history, "warm_start", warm_start)
-    monkeypatch.setattr(_cycle, "step", step)
-    monkeypatch.setattr(_cycle, "_FIRST_HISTORY_WAIT_S", 60)
+    monkeypatch.setattr(warm_start, "warm_start", recording)
+    monkeypatch.setattr(cycle, "step", step)
+    monkeypatch.setattr(cycle, "_FIRST_HISTORY_WAIT_S", 60)
     assert first_decision() == (Mode.DRY_RUN, True)
     in_charge = [at_s for at_s, mode in modes.items() if mode is Mode.SCALE]
     assert 720 <= min(in_charge) < max(in_charge) < 960
@@ -156,7 +156,7 @@ def test_a_restart_counts_the_misses_of_the_whole_window(cluster, namespace, kub
         for time_s in times_s:
             fleet.advance(times_s.step, 0.5)
             lines.append(fleet.scrape(namespace, time_s))
-    real_step, decided = _cycle.step, []
+    real_step, decided = cycle.step, []
 
     def step(*arguments):
         decided.append(real_step(*arguments))
@@ -168,7 +168,7 @@ def test_a_restart_counts_the_misses_of_the_whole_window(cluster, namespace, kub
         with in_process(document, prometheus_url=prometheus.url, interval_s=15, dry_run=True):
             return wait_for(lambda: decided, "a decision")[0][0].attainment
 
-    monkeypatch.setattr(_cycle, "step", step)
-    monkeypatch.setattr(_cycle, "_FIRST_HISTORY_WAIT_S", 60)
+    monkeypatch.setattr(cycle, "step", step)
+    monkeypatch.setattr(cycle, "_FIRST_HISTORY_WAIT_S", 60)
     with Prometheus(history="".join(lines)) as prometheus:
         assert attainment("14d") < 0.5 < 0.9 < attainment("1d")

@@ -6,8 +6,8 @@ import tomllib
 import pytest
 import yaml
 
-from sla_planner.cli._run import run as run_command
-from sla_planner.kube import connect
+from sla_planner.cli.run import run as run_command
+from sla_planner.kube.workloads.cluster import connect
 from sla_planner.policy import load_policies, parse_policy
 from sla_planner.telemetry.engines import load_engines
 from tests.kube.objects import install_crds

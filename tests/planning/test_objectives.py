@@ -4,7 +4,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from sla_planner.planning import Missing, Reason, State, step
-from sla_planner.records._format import load_checkpoint
+from sla_planner.records.files import load_checkpoint
 from tests.planning.world import A, D, P, World, aggregated, policy, with_traffic
 
 

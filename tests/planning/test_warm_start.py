@@ -7,12 +7,7 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
-from sla_planner.planning import (
-    Reason,
-    State,
-    history_spans,
-    warm_start,
-)
+from sla_planner.planning import Reason, State, history_spans, warm_start
 from tests.planning.world import (
     MONDAY_S,
     A,

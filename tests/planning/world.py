@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from sla_planner.loop._history import in_mode
+from sla_planner.loop.warm_start import in_mode
 from sla_planner.planning import (
     DecodePoint,
     EngineReadings,
@@ -28,9 +28,10 @@ from sla_planner.planning import (
     warm_start,
 )
 from sla_planner.policy import Mode, Role, parse_policy
-from sla_planner.simulation.fleet import Counters, Finished, Gauges, Hardware, Period, Pipeline
-from sla_planner.simulation.traffic import Request
-from sla_planner.telemetry.readings import ScrapeReader
+from sla_planner.simulation.fleet.interface import Counters, Finished, Gauges, Hardware, Period
+from sla_planner.simulation.fleet.requests import Pipeline
+from sla_planner.simulation.traffic.demand import Request
+from sla_planner.telemetry.readings.scrapes import ScrapeReader
 
 P, D, A = Role.PREFILL, Role.DECODE, Role.AGGREGATED
 MONDAY_S = 1_767_571_200.0  # 2026-01-05 00:00 UTC

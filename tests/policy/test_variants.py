@@ -6,7 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from sla_planner.errors import InputError
-from sla_planner.policy import Policy, Role, VariantId, WorkloadId, parse_policy
+from sla_planner.policy import Policy, Role, WorkloadId, parse_policy
 from tests.kube.objects import POLICY_CRD
 
 H100 = {"name": "h100", "scaleTargetRef": {"name": "llama-h100"}, "maxReplicas": 4, "costPerHour": 9.8}
@@ -36,7 +36,7 @@ def submit(cluster, policy):
 
 def test_each_variant_is_a_workload_with_the_settings_of_a_plain_component():
     workloads = parse_policy(mixed()).workloads
-    assert [(key.role, key.variant, key.value) for key in workloads] == [
+    assert [(key.role, key.variant, str(key)) for key in workloads] == [
         (Role.AGGREGATED, "h100", "aggregated/h100"),
         (Role.AGGREGATED, "a100-spot", "aggregated/a100-spot"),
     ]
@@ -48,9 +48,9 @@ def test_a_policy_and_its_keys_round_trip_through_json():
     policy = parse_policy(mixed())
     assert parse_policy(json.loads(json.dumps(policy.to_resource()))) == policy
     assert Policy.model_validate_json(policy.model_dump_json()) == policy
-    counts, adapter = {Role.PREFILL: 1, VariantId("decode/h100"): 2}, TypeAdapter(dict[WorkloadId, int])
+    counts, adapter = {Role.PREFILL: 1, WorkloadId("decode/h100"): 2}, TypeAdapter(dict[WorkloadId, int])
     read = adapter.validate_json(adapter.dump_json(counts))
-    assert (read, list(map(type, read))) == (counts, [Role, VariantId])
+    assert (read, list(map(type, read))) == (counts, [Role, WorkloadId])
 
 
 def test_the_server_stores_variants_with_the_same_meaning(cluster):

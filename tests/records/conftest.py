@@ -1,6 +1,6 @@
 import pytest
 
-from sla_planner.records import Recorder
+from sla_planner.records.files import Recorder
 from tests.records.planner_run import PlannerRun
 
 

@@ -3,7 +3,7 @@
 import math
 
 from sla_planner.planning import State, warm_start
-from sla_planner.records import Record
+from sla_planner.records.files import Record
 from tests.planning.world import World, blind, policy
 
 

@@ -8,7 +8,8 @@ from click.testing import CliRunner
 
 from sla_planner.cli import main
 from sla_planner.planning import describe
-from sla_planner.records import Recorder, explain
+from sla_planner.records.explain import explain
+from sla_planner.records.files import Recorder
 from tests.records.planner_run import PlannerRun
 from tests.stack import free_port, wait_for
 from tests.stack.faults import Fault, FaultProxy
@@ -52,7 +53,7 @@ def test_the_attainment_comes_with_its_window_bounds_and_coverage():
     record = PlannerRun(objective={"ttft": "500ms", "itl": "50ms", "window": "6h"}).decide(cycles=10)
     low, high = record.decision.attainment_bounds
     page = explain(record)
-    assert f"{record.decision.attainment:.1%} over the last 6h; error budget" in page
+    assert f"{record.decision.attainment:.1%} over the last 6 h; error budget" in page
     assert f"The counters allow {low:.1%} to {high:.1%}." in page
     assert f"Latency was measured on {record.decision.attainment_coverage:.0%} of requests." in page
 
@@ -129,7 +130,7 @@ def test_among_many_policies_one_must_be_named(path):
 )
 def test_an_address_that_is_no_working_planner_is_one_message_with_no_secret(fault, message, monkeypatch):
     if fault is Fault.DRIP:
-        monkeypatch.setattr("sla_planner.records._lookup._TIMEOUT_S", 1.0)
+        monkeypatch.setattr("sla_planner.records.lookup._TIMEOUT_S", 1.0)
     with FaultProxy(f"http://127.0.0.1:{free_port()}") as proxy:
         proxy.fault = fault
         result = invoke("explain", "--url", proxy.url.replace("//", "//user:hunter2@"))

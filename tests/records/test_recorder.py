@@ -9,7 +9,8 @@ import pytest
 from sla_planner.errors import InputError
 from sla_planner.planning import step
 from sla_planner.policy import parse_policy
-from sla_planner.records import Record, Recorder, encode_record, replay
+from sla_planner.records.files import Record, Recorder, encode_record
+from sla_planner.records.replay import replay
 from tests.planning.world import with_traffic
 from tests.records.planner_run import PlannerRun
 

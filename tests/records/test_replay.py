@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
-from sla_planner.records import encode_record, explain
-from sla_planner.records._format import decode_record
+from sla_planner.records.explain import explain
+from sla_planner.records.files import decode_record, encode_record
 from tests.stack.serving import AGGREGATED, policy
 
 

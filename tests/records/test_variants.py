@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from sla_planner.loop._status import decided_status
-from sla_planner.records import Recorder, explain, find_records, replay
+from sla_planner.loop.status import decided_status
+from sla_planner.records.explain import explain
+from sla_planner.records.files import Recorder
+from sla_planner.records.lookup import find_records
+from sla_planner.records.replay import replay
 from tests.records.planner_run import PlannerRun
 
 PRICES = {"h100": 9.8, "a100": 2.9}

@@ -8,12 +8,11 @@ import numpy as np
 
 from sla_planner.planning import Snapshot, Workload
 from sla_planner.policy import Role
-from sla_planner.simulation.fleet import Counters, Hardware
-from sla_planner.simulation.runs import no_progress
-from sla_planner.simulation.studies._backtest import compare
-from sla_planner.simulation.studies._recorded import calibrated
-from sla_planner.simulation.traffic import Trace, generate_trace
-from sla_planner.telemetry.readings import ScrapeReader
+from sla_planner.simulation.fleet.interface import Counters, Hardware
+from sla_planner.simulation.run import no_progress
+from sla_planner.simulation.studies.backtest import calibrated, compare
+from sla_planner.simulation.traffic.demand import Trace, generate_trace
+from sla_planner.telemetry.readings.scrapes import ScrapeReader
 from tests.stack.exposition import ExposedFleet
 
 DAY_S = 86_400

@@ -6,8 +6,8 @@ import numpy as np
 
 from sla_planner.planning import DecodePoint, PrefillPoint, Profile
 from sla_planner.policy import Role
-from sla_planner.simulation.fleet import Hardware
-from sla_planner.simulation.traffic import generate_trace
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.traffic.demand import generate_trace
 
 PREFILL, DECODE, AGGREGATED = Role.PREFILL, Role.DECODE, Role.AGGREGATED
 

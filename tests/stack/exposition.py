@@ -8,8 +8,9 @@ import numpy as np
 
 from sla_planner.planning import DecodePoint, PrefillPoint, Profile
 from sla_planner.policy import Role
-from sla_planner.simulation.fleet import Hardware, Pipeline
-from sla_planner.simulation.traffic import generate_trace
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import Pipeline
+from sla_planner.simulation.traffic.demand import generate_trace
 
 # Quick enough that a test sees whole requests within seconds. At 1,000 tokens in and 100 out, a prefill replica is
 # full at 16 requests a second, and a decode replica's ITL goes from 10 ms when idle to 25 ms at 10 a second.

@@ -8,7 +8,7 @@ import pytest
 from sla_planner.errors import PlannerError
 from sla_planner.planning import Histogram, Missing, Reason
 from sla_planner.policy import Role, ScaleTargetRef
-from sla_planner.telemetry.attribution._subject import pod_pattern
+from sla_planner.telemetry.attribution.series import pod_pattern
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import (
     Stage,

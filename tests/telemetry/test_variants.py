@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from sla_planner.planning import NO_REQUESTS, Reason, Workload
-from sla_planner.policy import Role, VariantId
-from sla_planner.telemetry import Pods
-from sla_planner.telemetry.readings import Measure, Observed, Scrape, ScrapeReader
+from sla_planner.policy import Role, WorkloadId
+from sla_planner.telemetry.attribution.series import Pods
+from sla_planner.telemetry.engines import Measure
+from sla_planner.telemetry.readings.scrapes import BucketCounts, Scrape, ScrapeReader
 from tests.telemetry.scenes import (
     Scene,
     about,
@@ -20,7 +21,7 @@ from tests.telemetry.scenes import (
     vllm,
 )
 
-H100, A100 = (VariantId.of(Role.AGGREGATED, name) for name in ("h100", "a100"))
+H100, A100 = (WorkloadId.of(Role.AGGREGATED, name) for name in ("h100", "a100"))
 FAST, SLOW = "llama-h100-5c8d7f9b4-aaaaa", "llama-a100-7d9f8b6c5-bbbbb"
 FAST_POD = pod(FAST, vllm(rate=9, running=12, ttft=0.1, itl=0.02))
 SLOW_PAGE = vllm(rate=3, running=20, ttft=0.5, itl=0.04, tokens=(2000, 50))
@@ -29,7 +30,7 @@ SLOW_PAGE = vllm(rate=3, running=20, ttft=0.5, itl=0.04, tokens=(2000, 50))
 def mixed(role=Role.AGGREGATED, others=None, **pods):
     variants = [{"name": name, "scaleTargetRef": {"name": f"llama-{name}"}, "maxReplicas": 8} for name in pods]
     policy = subject(spec={"components": {role: {"variants": variants}} | (others or {})})
-    return replace(policy, pods={VariantId.of(role, name): Pods(frozenset(ready)) for name, ready in pods.items()})
+    return replace(policy, pods={WorkloadId.of(role, name): Pods(frozenset(ready)) for name, ready in pods.items()})
 
 
 def summary(traffic):
@@ -68,7 +69,7 @@ def test_a_variant_at_zero_and_its_first_pod_raise_no_doubt(stage):
 
 @given(FAST_POD, pod(SLOW, SLOW_PAGE, end_s=120), length_s=600)
 def test_a_variant_that_ran_only_between_two_searches_of_the_past_is_read(stage, monkeypatch):
-    monkeypatch.setattr("sla_planner.telemetry._history._SEARCHES", 1)
+    monkeypatch.setattr("sla_planner.telemetry.history._SEARCHES", 1)
     first = stage.history(mixed(h100=[FAST], a100=[]))[0][0]
     assert (first.workloads[A100].ready, first.readings.traffic.arrivals_per_s) == (1, about(12))
 
@@ -98,7 +99,7 @@ def test_a_prefill_variant_s_ttft_is_its_own_time(stage):
 
 def test_simulated_variants_are_read_the_same_way():
     def page(total, ttft_s):
-        observed = Observed((1,), [total, 0], total * ttft_s)
+        observed = BucketCounts((1,), [total, 0], total * ttft_s)
         return {Measure.RUNNING: 3, Measure.WAITING: 0, Measure.COMPLETIONS: total, Measure.TTFT: observed}
 
     reader = ScrapeReader(interval_s=15, scrape_s=15)

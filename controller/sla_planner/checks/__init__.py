@@ -1,7 +1,32 @@
 """The read-only commands: `doctor` checks a policy, and `init` drafts one from what is running."""
 
-from sla_planner.checks._check import Check, Status
-from sla_planner.checks._doctor import examine, examine_applied
-from sla_planner.checks._draft import draft_policies
+from dataclasses import dataclass
+from enum import StrEnum
 
-__all__ = ["Check", "Status", "draft_policies", "examine", "examine_applied"]
+from sla_planner.planning import Cause, Reason
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARN = "warn"  # the planner works, but less well than it could
+    FAIL = "fail"  # the planner would not scale, or would not meet the objective
+    SKIP = "skip"  # there is nothing to judge by yet
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    fix: str | None = None  # every warning and failure has one
+    reason: Reason | None = None
+    policy: str | None = None
+    # Only the check of a metric signal has these.
+    query: str | None = None
+    series: int | None = None
+    value: float | None = None
+    age_s: float | None = None
+
+    @classmethod
+    def of(cls, name: str, cause: Cause, status: Status = Status.FAIL) -> "Check":
+        return cls(name, status, cause.detail or cause.reason, cause.reason.advice, cause.reason)

@@ -3,36 +3,39 @@
 A snapshot moves through the sub-packages once, in this order: evidence, latency, demand, sizing, variants, guards.
 """
 
-from sla_planner.planning._observe import history_spans, warm_start
-from sla_planner.planning._state import State, initial_state, model_of
-from sla_planner.planning._step import step, with_rules
-from sla_planner.planning.contract import (
-    NO_REQUESTS,
-    NOT_EXPOSED,
+from sla_planner.planning.decision import (
     Adjustment,
-    Cause,
     ComponentDecision,
     Decision,
+    Latency,
+    LatencyEstimate,
+    RuleSettings,
+    describe,
+)
+from sla_planner.planning.guards.gpus import share_gpus
+from sla_planner.planning.latency.model import PerformanceModel
+from sla_planner.planning.latency.objective import MissShare, miss_share
+from sla_planner.planning.reasons import Reason
+from sla_planner.planning.snapshot import (
+    NO_REQUESTS,
+    NOT_EXPOSED,
+    Cause,
     DecodePoint,
     EngineReadings,
     Histogram,
-    Latency,
-    LatencyEstimate,
     Missing,
     PrefillPoint,
     Profile,
     Reading,
     Readings,
-    Reason,
     ReplicaReadings,
-    RuleSettings,
     Snapshot,
     Traffic,
     Workload,
-    describe,
+    resources_of,
 )
-from sla_planner.planning.guards import share_gpus
-from sla_planner.planning.latency import MissShare, PerformanceModel, miss_share
+from sla_planner.planning.state import State, history_spans, model_of, warm_start
+from sla_planner.planning.step import step, with_rules
 
 __all__ = [
     "NOT_EXPOSED",
@@ -62,9 +65,9 @@ __all__ = [
     "Workload",
     "describe",
     "history_spans",
-    "initial_state",
     "miss_share",
     "model_of",
+    "resources_of",
     "share_gpus",
     "step",
     "warm_start",

@@ -1,8 +1,7 @@
 """What users write: the SLAPolicy schema, the same in a file and in the cluster."""
 
-from sla_planner.policy._identity import Role, VariantId, WorkloadId
-from sla_planner.policy._load import load_policies, parse_policy
-from sla_planner.policy._schema import (
+from sla_planner.policy.load import load_policies, parse_policy
+from sla_planner.policy.schema import (
     PAUSE_ANNOTATION,
     SCALE_OWNED_ANNOTATION,
     Component,
@@ -17,7 +16,7 @@ from sla_planner.policy._schema import (
     Variant,
     Variants,
 )
-from sla_planner.policy._units import format_duration, parse_duration, parse_share
+from sla_planner.policy.values import Role, WorkloadId, format_duration, parse_duration, parse_share
 
 __all__ = [
     "PAUSE_ANNOTATION",
@@ -33,7 +32,6 @@ __all__ = [
     "Schedule",
     "Signal",
     "Variant",
-    "VariantId",
     "Variants",
     "WorkloadId",
     "format_duration",

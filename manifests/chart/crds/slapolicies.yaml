@@ -183,7 +183,7 @@ spec:
                         maximum: 1000000
                         x-kubernetes-int-or-string: true
                       costPerHour:
-                        description: What one replica costs for an hour. By default, its GPU count.
+                        description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                         pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                         maxLength: 64
                         minimum: 0
@@ -291,7 +291,7 @@ spec:
                               maximum: 1000000
                               x-kubernetes-int-or-string: true
                             costPerHour:
-                              description: What one replica costs for an hour. By default, its GPU count.
+                              description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                               pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                               maxLength: 64
                               minimum: 0
@@ -425,7 +425,7 @@ spec:
                         maximum: 1000000
                         x-kubernetes-int-or-string: true
                       costPerHour:
-                        description: What one replica costs for an hour. By default, its GPU count.
+                        description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                         pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                         maxLength: 64
                         minimum: 0
@@ -533,7 +533,7 @@ spec:
                               maximum: 1000000
                               x-kubernetes-int-or-string: true
                             costPerHour:
-                              description: What one replica costs for an hour. By default, its GPU count.
+                              description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                               pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                               maxLength: 64
                               minimum: 0
@@ -667,7 +667,7 @@ spec:
                         maximum: 1000000
                         x-kubernetes-int-or-string: true
                       costPerHour:
-                        description: What one replica costs for an hour. By default, its GPU count.
+                        description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                         pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                         maxLength: 64
                         minimum: 0
@@ -775,7 +775,7 @@ spec:
                               maximum: 1000000
                               x-kubernetes-int-or-string: true
                             costPerHour:
-                              description: What one replica costs for an hour. By default, its GPU count.
+                              description: What one replica costs for an hour. By default, its GPUs at the other workloads' mean price, or at 1.
                               pattern: ^\s*(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*$
                               maxLength: 64
                               minimum: 0

@@ -1,7 +1,8 @@
 import pytest
 
 from sla_planner.errors import InputError
-from sla_planner.kube import KubeError, connect
+from sla_planner.kube.client.api import KubeError
+from sla_planner.kube.workloads.cluster import connect
 from sla_planner.planning import Reason
 
 

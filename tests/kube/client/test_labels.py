@@ -1,7 +1,7 @@
 import pytest
 
 from sla_planner.errors import InputError
-from sla_planner.kube import Selector
+from sla_planner.kube.client.objects import Selector
 
 LABELS = [{}, {"team": "a"}, {"team": "b", "example.com/tier": "gold"}, {"team": ""}, {"example.com/tier": "silver"}]
 SELECTORS = [

@@ -4,8 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from sla_planner.kube import Observed, PolicyResources, Scaler, Selector, connect
-from sla_planner.kube.client import _watch
+from sla_planner.kube.client import watch
+from sla_planner.kube.client.objects import Selector
+from sla_planner.kube.policies import PolicyResources
+from sla_planner.kube.workloads.cluster import Observed, Scaler, connect
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import parse_policy
 from tests.kube.objects import LEAST_PERMISSIONS, POLICY_CRD, api_proxy, grant, policy_for, replicas_of, set_replicas
@@ -35,7 +37,7 @@ def kube(proxy):
 
 
 def test_more_policies_and_more_cycles_cost_no_more_reads(cluster, namespace, proxy, kube, monkeypatch):
-    monkeypatch.setattr(_watch, "_PAGE_SIZE", 10)
+    monkeypatch.setattr(watch, "_PAGE_SIZE", 10)
     names = [f"model-{number}" for number in range(24)]
     cluster.apply(*(deployment(name, replicas=0) for name in names), namespace=namespace)
     policies = [parse_policy(policy_for(namespace, name, name=name)) for name in names]
@@ -45,8 +47,8 @@ def test_more_policies_and_more_cycles_cost_no_more_reads(cluster, namespace, pr
 
 
 def test_a_watch_that_hangs_in_silence_is_not_taken_for_a_quiet_one(cluster, namespace, proxy, observe, monkeypatch):
-    monkeypatch.setattr(_watch, "_WATCH_S", 2)
-    monkeypatch.setattr(_watch, "_GRACE_S", 2)
+    monkeypatch.setattr(watch, "_WATCH_S", 2)
+    monkeypatch.setattr(watch, "_GRACE_S", 2)
     observe(policy_for(namespace), desired=2)
     proxy.intercept = lambda request: proxy.changed.wait() and None  # cuts no connection, unlike a fault
     set_replicas(cluster, namespace, "llama", 3)

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from sla_planner.kube.workloads._drain import read_drain
+from sla_planner.kube.workloads.pods import read_drain
 from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, policy_for
 from tests.stack import ROOT

@@ -6,7 +6,9 @@ from contextlib import closing
 import pytest
 
 from sla_planner.errors import PlannerError
-from sla_planner.kube import PolicyResources, Scaler, Selector
+from sla_planner.kube.client.objects import Selector
+from sla_planner.kube.policies import PolicyResources
+from sla_planner.kube.workloads.cluster import Scaler
 from sla_planner.planning import Missing, Reason
 from tests.kube.objects import OPEN, custom, open_crd, policy_for, template
 from tests.stack import Cluster, wait_for

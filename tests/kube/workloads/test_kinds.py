@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sla_planner.kube import Scaler, subject_of
+from sla_planner.kube.workloads.cluster import Scaler, subject_of
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Role, parse_policy
 from tests.kube import objects

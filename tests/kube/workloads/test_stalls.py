@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sla_planner.kube import connect
-from sla_planner.kube.workloads import _cluster
+from sla_planner.kube.workloads import cluster
+from sla_planner.kube.workloads.cluster import connect
 from sla_planner.planning import Reason
 from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, gated, limit_pods, policy_for, set_replicas
@@ -21,7 +21,7 @@ HOUR_S = 3600
 def clock(monkeypatch):
     """The planner's clock, which runs `ahead_s` before the cluster's."""
     clock = SimpleNamespace(ahead_s=0, time=lambda: time.time() + clock.ahead_s)
-    monkeypatch.setattr(_cluster, "time", clock)
+    monkeypatch.setattr(cluster, "time", clock)
     return clock
 
 

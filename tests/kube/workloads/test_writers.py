@@ -2,7 +2,7 @@
 
 import pytest
 
-from sla_planner.kube import Scaler
+from sla_planner.kube.workloads.cluster import Scaler
 from sla_planner.planning import Reason
 from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, hpa, policy_for, replicas_of, set_replicas

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sla_planner.planning.demand import DAY_S, History, Served
-from sla_planner.planning.latency import LOAD_COLUMNS, REQUESTS
+from sla_planner.planning.latency.forms import LOAD_COLUMNS, REQUESTS
 from tests.planning.world import MONDAY_S, D, P
 
 

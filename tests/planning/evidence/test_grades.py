@@ -6,14 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from sla_planner.planning import (
-    NO_REQUESTS,
-    Cause,
-    Histogram,
-    Missing,
-    Reason,
-    describe,
-)
+from sla_planner.planning import NO_REQUESTS, Cause, Histogram, Missing, Reason, describe
 from tests.planning.world import (
     D,
     P,

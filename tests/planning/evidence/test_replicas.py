@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from sla_planner.planning import Reason, describe
-from sla_planner.simulation.fleet._pools import Pool
+from sla_planner.simulation.fleet.requests import Pool
 from tests.planning.world import A, D, P, World, aggregated, noted, reasons, trained, with_engine, with_traffic
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sla_planner.planning import NO_REQUESTS, DecodePoint, Histogram, Reason, describe
-from sla_planner.simulation.fleet import Hardware
+from sla_planner.simulation.fleet.interface import Hardware
 from tests.planning.world import (
     PROFILE,
     A,

@@ -4,15 +4,7 @@ import itertools
 
 import pytest
 
-from sla_planner.planning import (
-    DecodePoint,
-    Histogram,
-    PrefillPoint,
-    Profile,
-    Reason,
-    initial_state,
-    model_of,
-)
+from sla_planner.planning import DecodePoint, Histogram, PrefillPoint, Profile, Reason, State, model_of
 from tests.planning.world import (
     A,
     D,
@@ -36,7 +28,7 @@ def test_the_flag_is_on_while_learning_and_then_clears():
 
 def test_a_profile_of_zeros_is_no_prior():
     zeros = Profile((PrefillPoint(100, 0), PrefillPoint(1000, 0)), (DecodePoint(1, 100, 0),), 0)
-    world = World(state=initial_state(zeros))
+    world = World(state=State.seeded(zeros))
     decision = world.run(20)
     assert decision.fallback
     assert decision.components[D].latencies["itl"].correction == pytest.approx(1, abs=0.01)

@@ -2,9 +2,7 @@
 
 import itertools
 
-from sla_planner.planning import (
-    Reason,
-)
+from sla_planner.planning import Reason
 from tests.planning.world import (
     A,
     D,

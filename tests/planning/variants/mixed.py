@@ -8,7 +8,8 @@ from functools import cache
 
 from sla_planner.planning import DecodePoint, PrefillPoint
 from sla_planner.policy import parse_policy
-from sla_planner.simulation.fleet import Hardware, Pipeline, Router
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import Pipeline, Router
 from tests.planning.world import PROFILE, World, policy
 
 

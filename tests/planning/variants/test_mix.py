@@ -3,7 +3,7 @@
 import pytest
 
 from sla_planner.planning import Reason, State, warm_start
-from sla_planner.simulation.fleet import Router
+from sla_planner.simulation.fleet.requests import Router
 from tests.planning.variants.mixed import FAST, SLOW, Mixed, mixed_policy, settled, slower
 from tests.planning.world import blind, noted, reasons
 

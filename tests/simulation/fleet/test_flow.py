@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import FlowFleet, RequestFleet
+from sla_planner.simulation.fleet.flow import FlowFleet
+from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import hold
-from sla_planner.simulation.runs import run
-from sla_planner.simulation.traffic import Demand, in_bursts
+from sla_planner.simulation.run import run
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Demand, in_bursts
 from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, poisson_trace
 
 INTERVAL_S = 60

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from sla_planner.planning import DecodePoint
-from sla_planner.policy import VariantId
-from sla_planner.simulation.fleet import FOREVER_S, Finished, Hardware, Pipeline, RequestFleet, Router
-from sla_planner.simulation.traffic import Trace
+from sla_planner.policy import WorkloadId
+from sla_planner.simulation.fleet.interface import Finished, Hardware
+from sla_planner.simulation.fleet.requests import FOREVER_S, Pipeline, RequestFleet, Router
+from sla_planner.simulation.traffic.demand import Trace
 from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, PROFILE, poisson_trace
 
 
@@ -124,7 +125,7 @@ def test_with_one_replica_the_routers_agree(replicas):
     ("router", "least", "most"), [(Router.ROUND_ROBIN, 0.49, 0.51), (Router.LEAST_LOADED, 0.1, 0.4)]
 )
 def test_workloads_of_one_role_share_a_router_and_are_counted_apart(router, least, most):
-    fast, slow = (VariantId.of(AGGREGATED, name) for name in ("fast", "slow"))
+    fast, slow = (WorkloadId.of(AGGREGATED, name) for name in ("fast", "slow"))
     slower = replace(PROFILE, decode=tuple(replace(point, itl_s=3 * point.itl_s) for point in PROFILE.decode))
     trace = poisson_trace((60, 6))
     fleet = RequestFleet(trace, {fast: HARDWARE, slow: Hardware(slower)}, 60, router)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sla_planner.simulation.report._svg import Axis, Panel, Series
+from sla_planner.simulation.report.html import Axis, Panel, Series
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sla_planner.simulation import Comparison, Plan, to_json
-from sla_planner.simulation.fleet import RequestFleet
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.report.comparison import Comparison, to_json
 from sla_planner.simulation.rivals import Rival
-from sla_planner.simulation.runs import Outcome, Timeline
+from sla_planner.simulation.run import Outcome, Timeline
+from sla_planner.simulation.studies.simulate import Plan
 from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace
 
 

@@ -4,11 +4,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import Finished, FlowFleet, Gauges, Period, RequestFleet
-from sla_planner.simulation.rivals import Hpa, Metric, Rivals, hold
-from sla_planner.simulation.runs import no_progress, run
-from sla_planner.simulation.traffic import Demand
+from sla_planner.simulation.fleet.flow import FlowFleet
+from sla_planner.simulation.fleet.interface import Finished, Gauges, Period
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.rivals import Hpa, HpaMetric, Rivals, hold
+from sla_planner.simulation.run import no_progress, run
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Demand
 from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, poisson_trace
 
 
@@ -41,7 +43,7 @@ def test_a_replica_with_no_node_is_not_billed_and_needs_a_new_start_up_when_one_
 
 def test_the_hpa_has_a_tolerance_a_growth_limit_and_a_five_minute_memory():
     setup, _ = aggregated(poisson_trace((1, 9)))
-    hpa, counts = Hpa(setup, 15, Metric.CONCURRENCY, {AGGREGATED: 10}, [AGGREGATED]), [2]
+    hpa, counts = Hpa(setup, 15, HpaMetric.CONCURRENCY, {AGGREGATED: 10}, [AGGREGATED]), [2]
     for index, running in enumerate([21] * 4 + [400] * 8 + [10] * 30):
         period = Period(0, 0, Finished.of([]), 0, 0, {AGGREGATED: Gauges(running, 0, 0)})
         counts.append(hpa(index, period, {}, {AGGREGATED: counts[-1]})[AGGREGATED])

@@ -4,10 +4,11 @@ import numpy as np
 
 from sla_planner import planning
 from sla_planner.policy import PAUSE_ANNOTATION, Mode, parse_policy
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import RequestFleet
-from sla_planner.simulation.runs import Setup, no_progress, run_planner
-from sla_planner.simulation.traffic import Trace
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.run import no_progress, run_planner
+from sla_planner.simulation.setup import Setup
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Trace
 from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace
 
 SETUP = Plan(ttft_s=0.6, itl_s=0.04, aggregated=True, startup_s=30).setup("test")

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 
-from sla_planner.simulation import Plan, to_json
-from sla_planner.simulation.fleet import RequestFleet
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.report.comparison import to_json
 from sla_planner.simulation.rivals import Rivals
-from sla_planner.simulation.runs import no_progress
+from sla_planner.simulation.run import no_progress
+from sla_planner.simulation.studies.simulate import Plan
 from tests.simulation.histories import backtest_of
 from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace
 

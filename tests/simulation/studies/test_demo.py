@@ -8,19 +8,22 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from sla_planner import simulation
+from sla_planner.simulation.report.comparison import to_json
+from sla_planner.simulation.report.html import write_report
+from sla_planner.simulation.report.terminal import print_comparison
+from sla_planner.simulation.studies.simulate import demo
 
 HOSTILE = '<script>alert(1)</script> [bold red]"&\x1b[2J\n{{ 7 * 7 }}'
 
 
 @pytest.fixture(scope="module")
 def day():
-    return simulation.demo()
+    return demo()
 
 
 @pytest.fixture(scope="module")
 def result(day):
-    return json.loads(simulation.to_json(day))
+    return json.loads(to_json(day))
 
 
 def during(result, series, start_h, end_h):
@@ -58,7 +61,7 @@ def test_slower_gpus_raise_the_correction_factor(result):
 @pytest.mark.parametrize(("width", "encoding"), [(80, "utf-8"), (200, "utf-8"), (50, "ascii")])
 def test_the_terminal_view_fits_any_terminal_and_ends_with_the_verdict(day, width, encoding):
     file = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-    simulation.print_comparison(replace(day, title=HOSTILE), Console(file=file, width=width))
+    print_comparison(replace(day, title=HOSTILE), Console(file=file, width=width))
     file.seek(0)
     *lines, verdict = file.read().splitlines()
     assert verdict == day.verdict
@@ -84,7 +87,7 @@ class Page(HTMLParser):
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(day, tmp_path):
-    simulation.write_report(replace(day, title=HOSTILE, cautions=[HOSTILE], gpu_price=2), tmp_path / "report.html")
+    write_report(replace(day, title=HOSTILE, cautions=[HOSTILE], gpu_price=2), tmp_path / "report.html")
     page = Page(tmp_path / "report.html")
     assert "script" not in page.tags
     assert page.text.count(HOSTILE) == 3

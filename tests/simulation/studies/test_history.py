@@ -9,11 +9,12 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import Hardware, RequestFleet
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
-from sla_planner.simulation.runs import no_progress
-from sla_planner.simulation.traffic import Trace
+from sla_planner.simulation.run import no_progress
+from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.traffic.demand import Trace
 from tests import stack
 from tests.simulation.histories import DAY_S, Deployment, daily_trace
 from tests.simulation.small import AGGREGATED, DECODE, PREFILL, PROFILE, slower, write_trace

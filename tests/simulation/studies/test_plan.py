@@ -9,10 +9,11 @@ from click.testing import CliRunner
 from sla_planner.cli import main
 from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
-from sla_planner.simulation import Plan
-from sla_planner.simulation.fleet import Hardware, RequestFleet
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals, hold
-from sla_planner.simulation.runs import no_progress, run
+from sla_planner.simulation.run import no_progress, run
+from sla_planner.simulation.studies.simulate import Plan
 from tests.simulation.small import poisson_trace
 from tests.simulation.test_profiles import as_json
 from tests.stack.serving import policy

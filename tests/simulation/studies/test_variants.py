@@ -6,15 +6,18 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
-from sla_planner.policy import VariantId, parse_policy
-from sla_planner.simulation.fleet import FlowFleet, Hardware, RequestFleet, Router
+from sla_planner.policy import WorkloadId, parse_policy
+from sla_planner.simulation.fleet.flow import FlowFleet
+from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet, Router
 from sla_planner.simulation.rivals import Rivals, hold
-from sla_planner.simulation.runs import Setup, no_progress, run
-from sla_planner.simulation.traffic import Demand
+from sla_planner.simulation.run import no_progress, run
+from sla_planner.simulation.setup import Setup
+from sla_planner.simulation.traffic.demand import Demand
 from tests.simulation.histories import backtest_of
 from tests.simulation.small import AGGREGATED, HARDWARE, PROFILE, poisson_trace, slower, write_trace
 
-FAST, SLOW = (VariantId.of(AGGREGATED, name) for name in ("fast", "slow"))
+FAST, SLOW = (WorkloadId.of(AGGREGATED, name) for name in ("fast", "slow"))
 BOTH = {FAST: HARDWARE, SLOW: Hardware(slower(PROFILE, 2, 2))}
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from sla_planner.errors import InputError
-from sla_planner.simulation import Columns, read_trace
-from sla_planner.simulation.traffic import _trace_files
+from sla_planner.simulation.traffic import trace_files
+from sla_planner.simulation.traffic.trace_files import Columns, read_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 BURST = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
@@ -144,8 +144,8 @@ def test_too_many_lines_are_refused_before_any_is_parsed(read):
 
 
 def test_too_many_days_are_refused_from_a_sample_of_the_lines(read, monkeypatch):
-    sizes, read_tokens = [], _trace_files.read_tokens
-    monkeypatch.setattr(_trace_files, "read_tokens", lambda one: sizes.append(len(one.cells)) or read_tokens(one))
+    sizes, read_tokens = [], trace_files.read_tokens
+    monkeypatch.setattr(trace_files, "read_tokens", lambda one: sizes.append(len(one.cells)) or read_tokens(one))
     with pytest.raises(InputError, match=r"its times span 2\d\d days"):
         read(burst(range(0, 20_000_000, 100)))
     assert max(sizes) < 100

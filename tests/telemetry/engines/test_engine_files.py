@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from sla_planner.cli import main
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
-from sla_planner.planning.contract import known
+from sla_planner.planning.snapshot import known
 from sla_planner.policy import Role
 from sla_planner.telemetry.engines import load_engines
 from tests.telemetry.scenes import (

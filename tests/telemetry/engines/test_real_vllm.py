@@ -8,7 +8,9 @@ import json
 import pytest
 
 from sla_planner.policy import Role, parse_policy
-from sla_planner.telemetry import Connection, Pods, Subject, Telemetry
+from sla_planner.telemetry.attribution.series import Pods, Subject
+from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.telemetry.reader import Telemetry
 from tests.stack import ROOT, Prometheus
 from tests.stack.serving import AGGREGATED, policy
 

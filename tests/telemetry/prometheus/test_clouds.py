@@ -15,7 +15,9 @@ from click.testing import CliRunner
 from sla_planner.cli import main
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
-from sla_planner.telemetry.prometheus import Client, Connection, Deadline, PrometheusError, Querier, _clouds
+from sla_planner.telemetry.prometheus import clouds
+from sla_planner.telemetry.prometheus.client import Client, Deadline, PrometheusError, Querier
+from sla_planner.telemetry.prometheus.connection import Connection
 from tests.stack import Prometheus, wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.prometheus.clouds import IDENTITY, Aws, AwsPodIdentity, Azure, Google
@@ -132,7 +134,7 @@ def test_an_expiring_token_is_replaced_before_the_next_query(start, name):
 
 @pytest.mark.parametrize("name", ["aws", "google"])
 def test_a_valid_token_is_used_while_its_renewal_hangs(start, name, monkeypatch):
-    monkeypatch.setattr(_clouds, "_RENEWAL_CHECK_S", 0)
+    monkeypatch.setattr(clouds, "_RENEWAL_CHECK_S", 0)
     setup = start(name)
     setup.cloud.lifetime_s = 200  # so close to expiry that the library renews it
     assert ask(setup.client) == ANSWER
@@ -169,7 +171,7 @@ def test_a_refused_identity_is_explained_without_its_token(start, name, caplog):
 
 @each_cloud
 def test_a_refused_query_does_not_show_the_credential_that_the_server_echoes(start, name, monkeypatch):
-    monkeypatch.setattr("sla_planner.telemetry.prometheus._client._QUOTED_CHARS", 2000)
+    monkeypatch.setattr("sla_planner.telemetry.prometheus.client._QUOTED_CHARS", 2000)
     setup = start(name)
     ask(setup.client)
     setup.cloud.revoked.update(setup.cloud.issued)
@@ -194,7 +196,7 @@ def test_azure_s_other_clouds_get_their_own_audience(start, domain):
     setup = start("azure")
     setup.cloud.audience = f"https://prometheus.monitor.azure.{domain}"
     request = requests.Request("GET", setup.store.url).prepare()
-    _clouds.CloudSigner("azure", f"llm.east.prometheus.monitor.azure.{domain}", "").sign(request, 60)
+    clouds.CloudSigner("azure", f"llm.east.prometheus.monitor.azure.{domain}", "").sign(request, 60)
     assert setup.cloud.is_authorized(request)
 
 
@@ -222,7 +224,7 @@ def test_a_wrong_setting_is_refused_at_once(settings, told):
 
 @each_cloud
 def test_a_missing_extra_is_bad_usage_that_names_the_fix(name, monkeypatch, prometheus):
-    monkeypatch.setitem(sys.modules, _clouds._LIBRARIES[name], None)
+    monkeypatch.setitem(sys.modules, clouds._LIBRARIES[name], None)
     result = CliRunner().invoke(main, ["init", "--prometheus-url", prometheus.url, "--prometheus-auth", name])
     assert result.exit_code == 2
     assert f"pip install '.[{name}]'" in result.stderr

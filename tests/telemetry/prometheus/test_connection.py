@@ -9,10 +9,12 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from sla_planner.cli._prometheus import prometheus_options
+from sla_planner.cli.options import prometheus_options
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
-from sla_planner.telemetry import Connection, PrometheusError, Telemetry
+from sla_planner.telemetry.prometheus.client import PrometheusError
+from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.telemetry.reader import Telemetry
 from tests.stack import BASIC_AUTH, Prometheus
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import Scene, Stage, about, pod, reason, reasons, subject, vllm

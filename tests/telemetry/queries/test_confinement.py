@@ -7,9 +7,10 @@ import pytest
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
 from sla_planner.policy import Role
-from sla_planner.telemetry.prometheus import Client, Connection, Deadline
-from sla_planner.telemetry.queries import own_queries
-from sla_planner.telemetry.queries._confinement import confined
+from sla_planner.telemetry.prometheus.client import Client, Deadline
+from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.telemetry.queries import custom as own_queries
+from sla_planner.telemetry.queries.custom import confined
 from tests.telemetry.scenes import about, counter, frontend, given, pod, reason, static, subject, vllm
 
 HOME = frozenset({"serving"})

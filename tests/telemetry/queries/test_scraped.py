@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sla_planner.policy import Role
-from sla_planner.telemetry import Connection, Telemetry
+from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.telemetry.reader import Telemetry
 from tests.stack import Prometheus, wait_for
 from tests.telemetry.scenes import about, subject, vllm
 

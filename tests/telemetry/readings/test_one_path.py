@@ -10,7 +10,8 @@ import pytest
 
 from sla_planner.planning import Reason
 from sla_planner.policy import Role
-from sla_planner.telemetry.readings import Measure, Observed, Scrape, ScrapeReader
+from sla_planner.telemetry.engines import Measure
+from sla_planner.telemetry.readings.scrapes import BucketCounts, Scrape, ScrapeReader
 from tests.telemetry.scenes import ITL_EDGES, TOKEN_EDGES, TTFT_EDGES, Scene, Stage, about, pod, reasons, subject
 
 LENGTH_S = 240
@@ -43,7 +44,7 @@ def bursty_scrapes():
 
     def observed(edges):
         counts = np.array([total(5) for _ in range(len(edges) + 1)]).T
-        return [Observed(edges, row.tolist(), float(row @ (*edges, 2 * edges[-1]))) for row in counts]
+        return [BucketCounts(edges, row.tolist(), float(row @ (*edges, 2 * edges[-1]))) for row in counts]
 
     frontend = {Measure.ARRIVALS: total(30), Measure.COMPLETIONS: total(20), Measure.REFUSED: total(4)}
     frontend |= {Measure.TTFT: observed(TTFT_EDGES), Measure.ROUTER_ITL: observed(ITL_EDGES)}
@@ -65,7 +66,7 @@ def as_page(names, pages, lost_s):
     for time_s, page in enumerate(pages):
         for measure, value in page.items():
             name, samples = names[measure], {names[measure]: value}
-            if isinstance(value, Observed):
+            if isinstance(value, BucketCounts):
                 labels = 'router_id="1"' if measure is Measure.ROUTER_ITL else 'model="llama"'
                 buckets = zip((*value.edges, "+Inf"), accumulate(value.counts), strict=True)
                 samples = {f'{name}_bucket{{{labels},le="{le}"}}': count for le, count in buckets}
@@ -128,7 +129,7 @@ def test_live_past_and_simulated_readings_are_the_same(store, scene, lost_s):
 
 def requests(time_s, total):
     pages = {Role.AGGREGATED: {Measure.RUNNING: 1, Measure.WAITING: 0}}
-    return Scrape(time_s, {Measure.ARRIVALS: total, Measure.TTFT: Observed((1,), [total, 0], total / 2)}, pages)
+    return Scrape(time_s, {Measure.ARRIVALS: total, Measure.TTFT: BucketCounts((1,), [total, 0], total / 2)}, pages)
 
 
 def test_a_simulated_counter_that_restarts_is_no_spike_and_old_scrapes_are_stale():

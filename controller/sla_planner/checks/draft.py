@@ -1,0 +1,300 @@
+"""Drafts a commented dry-run policy for each model in a namespace, with limits that its recent traffic met."""
+
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os.path import commonprefix
+from pathlib import Path
+
+import yaml
+
+from sla_planner.errors import PlannerError
+from sla_planner.kube.workloads.cluster import Observed, connect, subject_of
+from sla_planner.kube.workloads.targets import Target
+from sla_planner.planning import Histogram, Missing, Workload, miss_share
+from sla_planner.policy import Role, format_duration, parse_policy
+from sla_planner.telemetry.attribution.series import workload_name
+from sla_planner.telemetry.inspection import ServingPod
+from sla_planner.telemetry.prometheus.client import PrometheusError
+from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.telemetry.reader import Telemetry
+from sla_planner.telemetry.readings.source import added
+from sla_planner.words import duration, printable
+
+_ROLE_LABELS = ("nvidia.com/dynamo-sub-component-type", "nvidia.com/dynamo-component-type", "llm-d.ai/role")
+_WORKLOAD_LABELS = ("deployment", "service", "app", "job")
+_ROLE_ARGUMENTS = {
+    Role.PREFILL: re.compile(r"--disaggregation-mode[ =]prefill|--is-prefill-worker|kv_producer"),
+    Role.DECODE: re.compile(r"--disaggregation-mode[ =]decode|--is-decode-worker|kv_consumer"),
+}
+# For a workload whose pods have no series: scaled to zero, still loading, or not scraped.
+_ENGINE = re.compile(
+    r"\bvllm serve\b|\bvllm\.entrypoints|/vllm-openai\b|\bsglang(?:\.launch_server| serve)\b|\btrtllm-serve\b"
+    r"|\bdynamo\.(?:vllm|sglang|trtllm|mocker)\b"
+)
+_MODEL_ARGUMENTS = (
+    re.compile(r"--(?:served-model-name|model-name)[ =](\S+)"),
+    re.compile(r"(?:--model(?:-path)?[ =]|\bserve )([^-\s]\S*)"),
+)
+_LOOKBACK_S = 6 * 3600  # long enough to include a busy period when init runs in a quiet one
+_LOOKBACK_STEP_S = 120
+_LOOKBACK = f"the last {_LOOKBACK_S // 3600} hours"
+_USUAL_S = {"ttft": 1.0, "itl": 0.05, "e2e": 1.0}  # a tighter objective is the user's choice to pay for
+_HEADROOM = 1.5  # a limit is at least this many times the mean, which leaves room to batch and queue
+_SUGGESTED_MISSES = 0.02  # of the 5% allowed, for each of the two latencies
+_ROUND_LIMITS_S = tuple(float(f"{digits}e{power}") for power in range(-2, 4) for digits in (1, 1.5, 2, 3, 5, 7.5))
+_NEAR_EDGE = 2.5  # a limit moves up to a bucket edge within this ratio, the widest in the engines' default buckets
+_LOWEST_MAX_REPLICAS = 8  # so that a dry run can show growth
+_HEADER = {"apiVersion": "sla-planner.dev/v1alpha1", "kind": "SLAPolicy"}
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    observed: Observed
+    engine: str | None  # None when Prometheus has no series of its pods
+    model: str | None
+    role: Role | None
+    evidence: str  # why it was given that role
+    selector: dict[str, str] | None  # where its series have no pod label
+    named_prefill: bool  # by anything but its behaviour; a classifier's answers are also one token long
+
+    @property
+    def name(self) -> str:
+        return workload_name(self.observed.target.ref)
+
+
+def find_workers(workloads: Sequence[Observed], serving: Sequence[ServingPod]) -> Iterator[Worker]:
+    """The workloads that run an engine. Frontends, gateways and everything else are left out."""
+    for observed in workloads:
+        target = observed.target
+        pods, selector = _series_of(observed, [pod for pod in serving if not pod.frontend])
+        command = " ".join(target.command)
+        if pods or _ENGINE.search(" ".join((command, *target.images))) or _labelled_role(target):
+            named = (match[1] for pattern in _MODEL_ARGUMENTS if (match := pattern.search(command)))
+            model = next((pod.model for pod in pods if pod.model), None) or next(named, None)
+            role, evidence = _role(target, command, pods)
+            names = (target.ref.component or target.ref.name, *(value for pod in pods for value in pod.labels.values()))
+            named_prefill = bool(_declared_role(target, command)) or "prefill" in " ".join(names).lower()
+            yield Worker(observed, pods[0].engine if pods else None, model, role, evidence, selector, named_prefill)
+
+
+def group_by_model(workers: Sequence[Worker]) -> tuple[list[dict[Role, Worker]], list[Worker]]:
+    """Each served model's components, and the prefill workers for which no decode worker was found."""
+    prefills = [worker for worker in workers if worker.role is Role.PREFILL]
+    others = [worker for worker in workers if worker.role is not Role.PREFILL]
+    pairs = [(prefill, other) for prefill in prefills for other in others if _may_pair(prefill, other)]
+    groups: list[dict[Role, Worker]] = []
+    for prefill, other in sorted(pairs, key=lambda pair: _pairing_score(*pair), reverse=True):
+        if prefill in prefills and other in others:
+            prefills.remove(prefill)
+            others.remove(other)
+            decode = other if other.role is Role.DECODE else replace(other, evidence=f"it serves with {prefill.name}")
+            groups.append({Role.PREFILL: prefill, Role.DECODE: decode})
+    groups += [{Role.AGGREGATED: replace(other, evidence="no prefill workload serves with it")} for other in others]
+    groups += [{Role.AGGREGATED: worker} for worker in prefills if not worker.named_prefill]
+    return groups, [worker for worker in prefills if worker.named_prefill]
+
+
+def _series_of(observed: Observed, engines: list[ServingPod]) -> tuple[list[ServingPod], dict[str, str] | None]:
+    """Match by pod name, or else by a label such as `job` that holds the workload's name, which takes a selector."""
+    names, workload = {pod.name for pod in observed.pods}, observed.target.ref.name
+    if own := [pod for pod in engines if pod.name in names]:
+        return own, None
+    podless = [pod for pod in engines if "pod" not in pod.labels]
+    for label in _WORKLOAD_LABELS:
+        if own := [pod for pod in podless if pod.labels.get(label) == workload]:
+            return own, {key: own[0].labels[key] for key in ("namespace", label) if key in own[0].labels}
+    return [], None
+
+
+def _labelled_role(target: Target) -> tuple[Role, str] | None:
+    for label in _ROLE_LABELS:
+        if (value := target.labels.get(label, "")) in (Role.PREFILL, Role.DECODE):
+            return Role(value), f"it is labelled {label}={value}"
+    return None
+
+
+def _declared_role(target: Target, command: str) -> tuple[Role, str] | None:
+    matches = ((role, pattern.search(command)) for role, pattern in _ROLE_ARGUMENTS.items())
+    by_argument = ((role, f"it runs with {match[0]}") for role, match in matches if match)
+    return _labelled_role(target) or next(by_argument, None)
+
+
+def _role(target: Target, command: str, pods: Sequence[ServingPod]) -> tuple[Role | None, str]:
+    """Try labels, arguments, metrics and then the name. Metrics alone can show a prefill worker as decode."""
+    if declared := _declared_role(target, command):
+        return declared
+    measured = next((pod for pod in pods if pod.role), None)
+    if measured and measured.role is Role.PREFILL:
+        return measured.role, measured.evidence
+    for role in (Role.PREFILL, Role.DECODE):
+        if role in (target.ref.component or target.ref.name).lower():
+            return role, "its name says so"
+    return (measured.role, measured.evidence) if measured else (None, "")
+
+
+def _may_pair(prefill: Worker, other: Worker) -> bool:
+    graphs = {ref.component and ref.name for ref in (prefill.observed.target.ref, other.observed.target.ref)}
+    return len(graphs) == 1 and (prefill.model == other.model or None in (prefill.model, other.model))
+
+
+def _pairing_score(prefill: Worker, other: Worker) -> tuple[bool, bool, int]:
+    """Prefer the same model, then a worker known to decode, then the most similar name."""
+    names = [re.sub("prefill|decode", "", worker.name) for worker in (prefill, other)]
+    return prefill.model == other.model is not None, other.role is Role.DECODE, len(commonprefix(names))  # noqa: RUF071
+
+
+@dataclass(frozen=True, slots=True)
+class _History:
+    """One model over the lookback."""
+
+    latencies: dict[str, Histogram]  # by the name of the limit; only those that some request measured
+    peak_replicas: dict[Role, int]
+
+
+def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: Connection) -> str:
+    """YAML with one policy for each served model. By default, the namespace is that of the kubeconfig's context."""
+    telemetry, now_s = Telemetry(prometheus), time.time()
+    with connect(kubeconfig) as cluster:
+        namespace = namespace or cluster.namespace
+        cluster.version()  # an unreachable server fails here at once; the survey would wait for its deadline
+        workloads = cluster.survey(namespace)
+    groups, unpaired = group_by_model(list(find_workers(workloads, telemetry.discover(namespace, now_s))))
+    if not groups:
+        raise PlannerError(_nothing_found(namespace, workloads, unpaired))
+    documents, names = [], set[str]()
+    for group in groups:
+        name = _unique_name(group, names)
+        history = _read_history(telemetry, name, namespace, group, now_s)
+        documents.append("\n".join(map(printable, _lines(name, namespace, group, history))))
+    left_out = [f"# Left out: {each.name} does prefill, but has no decode workload." for each in unpaired]
+    return "\n".join([*left_out, *_variant_hints(groups), "\n---\n".join(documents)])
+
+
+def _variant_hints(groups: Sequence[dict[Role, Worker]]) -> Iterator[str]:
+    workers = [group[Role.AGGREGATED] for group in groups if Role.AGGREGATED in group]
+    for model in dict.fromkeys(worker.model for worker in workers if worker.model):
+        if len(names := [worker.name for worker in workers if worker.model == model]) > 1:
+            yield f"# {' and '.join(names)} serve one model. If they share a router, make them variants of one policy."
+
+
+def _nothing_found(namespace: str, workloads: list[Observed], unpaired: list[Worker]) -> str:
+    if not workloads:
+        return f"namespace {namespace} has no workload; name the one that serves the model with --namespace"
+    if unpaired:
+        return f"{unpaired[0].name} does prefill, but {namespace} has no decode workload for it; deploy that first"
+    names = ", ".join(sorted({each.target.ref.name for each in workloads}))
+    return (
+        f"no workload in {namespace} runs a known engine (there are {names}). Check --namespace and any "
+        "--prometheus-matcher, and that Prometheus scrapes the engine's pods with namespace and pod labels"
+    )
+
+
+def _unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
+    """`llama` for `llama-prefill` and `llama-decode`."""
+    names = [worker.observed.target.ref.name for worker in group.values()]
+    shared = "-".join(commonprefix([name.split("-") for name in names]))  # noqa: RUF071
+    stem = shared or re.sub("-?(prefill|decode)-?", "", names[-1]).strip(".") or "model"
+    name = next(each for each in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if each not in taken)
+    taken.add(name)
+    return name
+
+
+def _read_history(telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float) -> _History:
+    """Read through a placeholder policy, so that the series are those that `doctor` and `run` will find."""
+    components = {
+        role: {"scaleTargetRef": worker.observed.target.ref, "maxReplicas": 1, "selector": worker.selector}
+        for role, worker in group.items()
+    }
+    spec = {"objective": dict.fromkeys(_USUAL_S, "1s"), "components": components}
+    policy = parse_policy({**_HEADER, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+    subject = subject_of(policy, {role: worker.observed for role, worker in group.items()})
+    present, past = telemetry.inspect(subject, now_s).readings, []
+    with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
+        for chunk in telemetry.history([subject], now_s - _LOOKBACK_S, now_s - present.window_s, _LOOKBACK_STEP_S):
+            past += chunk.snapshots[policy.key]
+    windows = [*(snapshot.readings for snapshot in past), present]
+    fleets = {role: [snapshot.workloads[role] for snapshot in past] for role in group}
+    pooled = {
+        name: _pooled([(getattr(one.traffic, f"{name}_s"), one.window_s) for one in windows]) for name in _USUAL_S
+    }
+    return _History(
+        latencies={name: one for name, one in pooled.items() if isinstance(one, Histogram) and one.mean > 0},
+        peak_replicas={
+            role: max((each.ready for each in fleet if isinstance(each, Workload)), default=0)
+            for role, fleet in fleets.items()
+        },
+    )
+
+
+def _pooled(windows: Sequence[tuple[Histogram | Missing, float]]) -> Histogram | Missing | None:
+    """Add up histograms, each weighted by the length of its window in seconds."""
+    measured = [(one, window_s) for one, window_s in windows if isinstance(one, Histogram) and any(one.rates)]
+    return added([replace(one, rates=tuple(rate * window_s for rate in one.rates)) for one, window_s in measured])
+
+
+def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _History) -> Iterator[str]:
+    model = next((worker.model for worker in reversed(group.values()) if worker.model), None)
+    yield f"# Drafted by sla-planner init{f' for the model {model}' if model else ''}."
+    yield "# Set the objective that your users need, then check it with sla-planner doctor."
+    yield from (f"{key}: {value}" for key, value in _HEADER.items())
+    yield f"metadata: {_flow({'name': name, 'namespace': namespace})}"
+    yield "spec:"
+    yield "  mode: DryRun  # reports what it would do; change it to Scale when you trust it"
+    yield "  objective:"
+    yield from (f"    {line}" for line in _objective(history.latencies))
+    yield "  components:"
+    for role, worker in group.items():
+        yield f"    {role}:  # {worker.evidence}"
+        yield from (f"      {line}" for line in _component(worker, history.peak_replicas[role]))
+
+
+def _objective(measured: Mapping[str, Histogram]) -> Iterator[str]:
+    """Limit only what is measured: one-token answers have no ITL, and some engines give only a request's duration."""
+    streamed = [name for name in ("ttft", "itl") if name in measured or not measured]
+    for name in streamed or ["e2e"]:
+        yield f"{name}: {_suggestion(measured.get(name), _USUAL_S[name])}"
+    if streamed and "e2e" in measured:
+        yield f"# e2e: {format_duration(_limit_s(measured['e2e'], _USUAL_S['e2e']))}  # for callers that do not stream"
+    yield "attainment: 95%  # of requests must meet every limit"
+
+
+def _component(worker: Worker, peak_replicas: int) -> Iterator[str]:
+    workload = worker.observed.workload
+    yield f"scaleTargetRef: {_flow(worker.observed.target.ref.model_dump(exclude_none=True))}"
+    yield "minReplicas: 1"
+    maximum = min(max(2 * workload.desired, 2 * peak_replicas, _LOWEST_MAX_REPLICAS), 1000)
+    earlier = f", and had up to {peak_replicas} in {_LOOKBACK}" if peak_replicas > workload.desired else ""
+    yield f"maxReplicas: {maximum}  # it has {workload.desired} now{earlier}"
+    if not workload.gpus_per_replica:
+        yield "# gpusPerReplica: 1  # the pod template shows no GPU count, and a GPU budget needs one"
+    if worker.selector:
+        yield f"selector: {_flow(worker.selector)}  # its series have no pod label"
+    if not worker.engine:
+        yield "# Prometheus has no series with these pods' namespace and pod labels. Scrape them, or add a selector."
+    if workload.blocked:
+        yield f"# Before mode: Scale: {workload.blocked.detail}. {workload.blocked.reason.advice}"
+
+
+def _suggestion(latency: Histogram | None, usual_s: float) -> str:
+    if latency is None:
+        return f"{format_duration(usual_s)}  # a usual value; no request was seen in {_LOOKBACK}"
+    limit_s = _limit_s(latency, usual_s)
+    share = 1 - miss_share(latency, limit_s).estimate
+    return f"{format_duration(limit_s)}  # in {_LOOKBACK}: mean {duration(latency.mean)}, about {share:.0%} within this"
+
+
+def _limit_s(latency: Histogram, usual_s: float) -> float:
+    """The lowest round limit, from the usual one up, that recent traffic met with room. A near bucket edge wins."""
+    roomy = (limit_s for limit_s in _ROUND_LIMITS_S if limit_s >= max(usual_s, _HEADROOM * latency.mean))
+    met = (limit_s for limit_s in roomy if miss_share(latency, limit_s).estimate <= _SUGGESTED_MISSES)
+    limit_s = next(met, _ROUND_LIMITS_S[-1])
+    edges = () if latency.per_token else latency.edges
+    return min((edge for edge in edges if limit_s <= edge <= _NEAR_EDGE * limit_s), default=limit_s)
+
+
+def _flow(fields: dict[str, str]) -> str:
+    return yaml.safe_dump(fields, default_flow_style=True, sort_keys=False, width=math.inf).strip()

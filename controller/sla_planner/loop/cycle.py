@@ -1,0 +1,249 @@
+"""One cycle over all policies: observe them together, then decide, act and publish each on its own."""
+
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sla_planner.errors import InputError
+from sla_planner.exporter import Exporter
+from sla_planner.kube.policies import Accepted
+from sla_planner.kube.workloads.cluster import Cluster, subject_of
+from sla_planner.loop.actuator import Actuator, LeftBehind
+from sla_planner.loop.publisher import Publisher
+from sla_planner.loop.settings import Settings
+from sla_planner.loop.sources import Entry, admit
+from sla_planner.loop.tracked import Running, Tracked, inputs_of
+from sla_planner.loop.warm_start import HistoryReader, WarmStart, in_mode
+from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Workload, resources_of, share_gpus, step
+from sla_planner.policy import Mode, Policy
+from sla_planner.records.files import Record
+from sla_planner.telemetry.attribution.series import Subject
+from sla_planner.telemetry.live import Observation
+from sla_planner.telemetry.reader import Telemetry
+
+_NEW_WATCH_WAIT_S = 3.0  # for the first list of a new namespace or kind; a slower one is picked up next cycle
+_FIRST_HISTORY_WAIT_S = 3.0  # usually enough for a few policies' history, which saves them a whole interval
+_SHORTEST_READ_S = 4.0  # reading may take the whole interval, but a busy Prometheus needs this long at any interval
+_WRITE_WAIT_S = 0.5  # so that the log line can give a write's outcome; a slower write is reported next cycle
+
+
+def allowances(settings: Settings, policies: Iterable[Tracked], exporter: Exporter) -> dict[str, int]:
+    """Each member's part of its pool. Members that are invalid or not yet deciding count too: they hold GPUs."""
+    everyone = [
+        (policy, tracked.workloads, tracked.record.decision if tracked.record else None)
+        for tracked in policies
+        if (policy := tracked.entry.policy)
+        and (pool := policy.spec.gpu_budget.pool)
+        and settings.access.may_join(policy.metadata.namespace, pool)
+    ]
+    shares: dict[str, int] = {}
+    for name, size_gpus in settings.gpu_pools.items():
+        members = [member for member in everyone if member[0].spec.gpu_budget.pool == name]
+        shares |= share_gpus(size_gpus, members)
+        used_gpus = sum(
+            workload.held * (resources_of(policy, workloads)[key].gpus or 0)
+            for policy, workloads, _ in members
+            for key, workload in workloads.items()
+            if isinstance(workload, Workload)
+        )
+        exporter.publish_pool(name, size_gpus, used_gpus)
+    return shares
+
+
+def follow(tracked: Tracked, entry: Entry, settings: Settings) -> None:
+    """Run the entry's policy or, if that is refused, the last valid one. With neither, the entry is left invalid."""
+    known, resource = tracked.entry.resource, entry.resource
+    if known and resource and known.ref.uid != resource.ref.uid:  # deleted and created again
+        tracked.accepted = None
+    refusal = entry.invalid or (entry.policy and _run(tracked, entry.policy, settings))
+    if not refusal:
+        tracked.entry = entry
+        tracked.accepted = Accepted(resource.generation, entry.policy) if resource and entry.policy else None
+        return
+    # The status may be ahead of this planner's memory, since a standby need not have seen every version.
+    versions = filter(None, (tracked.accepted, resource.accepted if resource else None))
+    last = tracked.accepted = max(versions, key=lambda version: version.generation, default=None)
+    if last and resource:
+        # The present annotations count if they are valid, so that a policy can be paused while its spec is refused.
+        policy = last.policy.model_copy(update={"metadata": resource.metadata or last.policy.metadata})
+        if not _run(tracked, policy, settings):
+            detail = f"the edit is refused, and generation {last.generation} is still followed: {refusal.detail}"
+            tracked.accepted = Accepted(last.generation, policy)
+            tracked.entry = replace(entry, policy=policy, invalid=None, refused=Cause(refusal.reason, detail))
+            return
+    tracked.stop()
+    tracked.entry = replace(entry, invalid=refusal)
+
+
+def _run(tracked: Tracked, policy: Policy, settings: Settings) -> Cause | None:
+    """Start the policy unless its inputs are those that already run. If it is refused, nothing changes."""
+    if tracked.running and tracked.running.inputs == inputs_of(policy):
+        return None
+    try:
+        initial = admit(policy, settings)
+    except InputError as error:
+        return Cause(Reason.INVALID_POLICY, str(error))
+    tracked.stop()
+    tracked.running = Running(inputs_of(policy), initial, WarmStart(initial))
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class _Decided:
+    tracked: Tracked
+    record: Record
+    before: State
+    after: State
+
+
+class Cycle:
+    def __init__(
+        self,
+        settings: Settings,
+        cluster: Cluster,
+        actuator: Actuator,
+        publisher: Publisher,
+        exporter: Exporter,
+        left: LeftBehind,
+    ) -> None:
+        self._settings, self._cluster, self._left = settings, cluster, left
+        self._actuator, self._publisher, self._exporter = actuator, publisher, exporter
+        self._telemetry = Telemetry(settings.prometheus, settings.interval_s)
+        self._read_s = min(settings.prometheus.timeout_s, max(settings.interval_s, _SHORTEST_READ_S))
+        self._history = HistoryReader(self._telemetry, settings.prometheus, settings.interval_s)
+        self._tracked: dict[str, Tracked] = {}
+
+    def records(self) -> dict[str, Record]:
+        """Each policy's last decision. Safe to call from another thread."""
+        return {key: record for key, tracked in self._tracked.items() if (record := tracked.record)}
+
+    def run(self, entries: list[Entry]) -> bool:
+        """Returns whether no policy is still waiting for its history."""
+        self._track(entries)
+        self._observe_workloads()
+        readable = self._settings.access.readable
+        subjects = [
+            replace(subject_of(policy, tracked.observed), namespaces=readable(policy.metadata.namespace))
+            for tracked in self._tracked.values()
+            if tracked.running and (policy := tracked.entry.policy)
+        ]
+        self._start_warm_starts(subjects)
+        with self._history.paused():
+            writing = []
+            for decided in self._decide_all(subjects):
+                if decided.tracked.writing:
+                    writing.append(decided)
+                else:
+                    self._publish(decided)
+            wait([write for decided in writing if (write := decided.tracked.write)], _WRITE_WAIT_S)
+            for decided in writing:
+                self._publish(decided)
+        self._publisher.outages(self._tracked.values())
+        return not any(tracked.running and tracked.running.warm_start.waiting for tracked in self._tracked.values())
+
+    def _track(self, entries: list[Entry]) -> None:
+        previous = self._tracked
+        self._tracked = {entry.key: previous.get(entry.key) or Tracked(entry) for entry in entries}
+        for key in previous.keys() - self._tracked.keys():
+            previous[key].stop()
+            self._left.deleted(previous[key])
+            self._publisher.forget(key)
+        for entry in entries:
+            tracked = self._tracked[entry.key]
+            with self._boundary(tracked):
+                self._follow(tracked, entry, is_new=entry.key not in previous)
+
+    def _follow(self, tracked: Tracked, entry: Entry, is_new: bool) -> None:
+        if is_new and entry.resource:
+            tracked.accepted = entry.resource.accepted
+            self._left.restore(entry.resource)
+        before = tracked.accepted.policy if tracked.accepted else None if entry.resource else tracked.entry.policy
+        follow(tracked, entry, self._settings)
+        if invalid := tracked.entry.invalid:
+            self._publisher.failure(tracked, invalid)
+        elif before and tracked.entry.policy:
+            self._left.edited(before, tracked.entry.policy)
+
+    def _observe_workloads(self) -> None:
+        policies = [policy for tracked in self._tracked.values() if (policy := tracked.entry.policy)]
+        observed = self._cluster.observe([*policies, *self._left.to_observe()], _NEW_WATCH_WAIT_S)
+        for policy in policies:
+            tracked, found = self._tracked[policy.key], observed[policy.key]
+            tracked.observed = dict.fromkeys(found, tracked.entry.stale) if tracked.entry.stale else found
+        gone = self._left.keys - self._tracked.keys()
+        self._left.update(observed)
+        for key in gone:
+            self._publisher.orphans(key)
+
+    def _start_warm_starts(self, subjects: list[Subject]) -> None:
+        jobs = []
+        for subject in subjects:
+            tracked = self._tracked[subject.policy.key]
+            running = tracked.running
+            if running and not running.outage and (job := running.warm_start.job_due(subject, tracked.observed)):
+                jobs.append(job)
+        self._history.submit(jobs)
+        if not self.records():  # no policy is deciding yet, so this delays none
+            wait([job.result for job in jobs], _FIRST_HISTORY_WAIT_S)
+
+    def _decide_all(self, subjects: list[Subject]) -> Iterator[_Decided]:
+        shares = allowances(self._settings, self._tracked.values(), self._exporter)
+        time_s = time.time()
+        for observation in self._telemetry.read(subjects, time_s, self._read_s):
+            key = observation.subject.policy.key
+            tracked = self._tracked[key]
+            with self._boundary(tracked):
+                running, arrivals = tracked.running, observation.readings.traffic.arrivals_per_s
+                assert running is not None  # only running policies are subjects
+                failed = arrivals.reason if isinstance(arrivals, Missing) else None
+                running.outage = failed if failed and (failed.is_outage or failed is Reason.REPLY_TOO_LARGE) else None
+                running.state = running.warm_start.poll(running.outage is not None) or running.state
+                if running.warm_start.waiting:
+                    self._publisher.warming(tracked)
+                else:
+                    snapshot = Snapshot(time_s, observation.readings, tracked.workloads, shares.get(key))
+                    yield self._decide(tracked, running, observation, snapshot)
+
+    def _decide(self, tracked: Tracked, running: Running, observation: Observation, snapshot: Snapshot) -> _Decided:
+        policy, before = observation.subject.policy, running.state
+        if self._settings.dry_run:  # planning, the record and the gauges must all know that nothing is written
+            policy = in_mode(policy, Mode.DRY_RUN)
+        if policy.spec.mode is Mode.DRY_RUN:
+            snapshot = _unblocked(snapshot)
+        if notes := tuple(filter(None, (tracked.entry.refused, self._left.cause(policy.key)))):
+            snapshot = replace(snapshot, readings=replace(snapshot.readings, notes=snapshot.readings.notes + notes))
+        decision, running.state = step(policy, snapshot, before)
+        withheld = self._actuator.act(tracked, policy, decision, observation.in_flight)
+        return _Decided(tracked, Record(policy, snapshot, decision, withheld or ""), before, running.state)
+
+    def _publish(self, decided: _Decided) -> None:
+        with self._boundary(decided.tracked):
+            record = replace(decided.record, outcome=decided.record.outcome or _outcome(decided.tracked))
+            self._publisher.decision(decided.tracked, record, decided.before, decided.after)
+
+    @contextmanager
+    def _boundary(self, tracked: Tracked) -> Iterator[None]:
+        """Confine an unexpected exception to one policy and one cycle."""
+        try:
+            yield
+        except Exception as error:
+            self._exporter.count_error(Reason.INTERNAL_ERROR)
+            self._publisher.failure(tracked, Cause(Reason.INTERNAL_ERROR, repr(error)), error)
+
+
+def _outcome(tracked: Tracked) -> str:
+    if tracked.writing:
+        return "the write is under way"
+    if failure := tracked.write_failure:
+        return f"not written ({failure.reason}): {failure.detail}"
+    return "written" if tracked.write else ""
+
+
+def _unblocked(snapshot: Snapshot) -> Snapshot:
+    """Turn each block into a note, so that a dry run beside another autoscaler shows what the planner would do."""
+    blocked = {key: each for key, each in snapshot.workloads.items() if isinstance(each, Workload) and each.blocked}
+    notes = (*snapshot.readings.notes, *(each.blocked for each in blocked.values() if each.blocked))
+    workloads = snapshot.workloads | {key: replace(each, blocked=None) for key, each in blocked.items()}
+    return replace(snapshot, readings=replace(snapshot.readings, notes=notes), workloads=workloads)

@@ -1,0 +1,149 @@
+"""The planner as a process: putting its parts together, cycling until it is interrupted, and taking them apart."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import count
+
+from pythonjsonlogger.json import JsonFormatter
+from threadpoolctl import threadpool_limits
+
+from sla_planner.exporter import Exporter
+from sla_planner.kube.client.lease import Lease
+from sla_planner.kube.client.objects import Selector
+from sla_planner.kube.policies import PolicyResources, Reporter
+from sla_planner.kube.workloads.cluster import Cluster, Scaler, connect
+from sla_planner.loop.actuator import Actuator, LeftBehind
+from sla_planner.loop.cycle import Cycle
+from sla_planner.loop.publisher import Publisher
+from sla_planner.loop.server import Health, serve
+from sla_planner.loop.settings import Settings
+from sla_planner.loop.sources import Entry, PolicyFile, check_some_policy_can_run, resource_entries
+from sla_planner.planning import Reason
+from sla_planner.policy import format_duration
+from sla_planner.records.files import Recorder
+
+# Messages quote label values and servers' answers, which must not be able to forge a line or steer a terminal.
+_ESCAPES = {code: ascii(chr(code)).strip("'") for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+_log = logging.getLogger(__name__)
+
+# Python looks for garbage after every 700 allocations, which at 500 policies took a fifth of the CPU. A cycle makes few
+# reference cycles, so it is enough to collect every few cycles, and after this many allocations within one.
+_CYCLES_BETWEEN_COLLECTIONS = 8
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 1_000_000
+_INTERVALS_PAUSED = 40  # before the next try at a count that something keeps reverting; ten minutes by default
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return super().formatMessage(record).translate(_ESCAPES)
+
+
+def configure_logs(as_json: bool) -> None:
+    layout, time_layout = "%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"
+    names = {"asctime": "time", "levelname": "level"}
+    formatter = JsonFormatter(layout, time_layout, rename_fields=names) if as_json else _OneLine(layout, time_layout)
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("sla_planner").setLevel(logging.INFO)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat ours, with whole URLs
+
+
+def run(settings: Settings) -> None:
+    """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over."""
+    configure_logs(settings.json_logs)
+    file = PolicyFile(settings.policy_file, settings) if settings.policy_file else None
+    recorder = Recorder(*settings.record) if settings.record else None
+    lease_name = None if settings.dry_run else settings.lease  # a dry run must never keep a real planner waiting
+    exporter = Exporter(settings.interval_s, "/".join(lease_name or ()))
+    health = Health(settings.interval_s)
+    stopping = threading.Event()
+
+    with ExitStack() as stack:
+        stack.enter_context(_tuned_interpreter())
+        cluster = stack.enter_context(connect(settings.kubeconfig))
+        entries = _open_source(stack, cluster, file, settings)
+        lease = Lease(cluster.api, *lease_name, settings.shard, exporter.count_error) if lease_name else None
+        leading, sleep = (lease.held, lease.sleep) if lease else (lambda: True, time.sleep)
+        reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run, exporter.count_error)
+        scaler = Scaler(
+            cluster.api, lambda: leading() and not stopping.is_set(), _INTERVALS_PAUSED * settings.interval_s
+        )
+        actuator = Actuator(scaler, reporter, exporter, leading)
+        left = LeftBehind()
+        cycle = Cycle(
+            settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading, left), exporter, left
+        )
+        if settings.listen:
+            stack.enter_context(serve(settings.listen, partial(_scrape, exporter, leading), health, cycle.records))
+        if lease:
+            stack.enter_context(lease)
+        stack.enter_context(reporter)
+        stack.enter_context(actuator)
+        stack.callback(stopping.set)
+        stack.callback(_log.info, "stopping; replicas stay as they are")
+
+        _log.info(
+            "deciding every %s for %s on %s, from %s",
+            format_duration(settings.interval_s),
+            settings.policy_file or settings.shard,
+            cluster.address,
+            settings.prometheus,
+        )
+        for number in count(1):
+            started = time.monotonic()
+            _run_cycle(cycle, entries, health, exporter)
+            if number % _CYCLES_BETWEEN_COLLECTIONS == 0:
+                gc.collect()
+            sleep(max(0.0, started + settings.interval_s - time.monotonic()))
+
+
+@contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    usual_thresholds = gc.get_threshold()
+    gc.freeze()  # the collector need not scan the imported modules
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        with threadpool_limits(1):  # the fits are tiny, and idle BLAS threads spin
+            yield
+    finally:
+        gc.set_threshold(*usual_thresholds)
+        gc.unfreeze()
+
+
+def _open_source(
+    stack: ExitStack, cluster: Cluster, file: PolicyFile | None, settings: Settings
+) -> Callable[[], list[Entry]]:
+    if file:
+        check_some_policy_can_run(cluster, file.policies, settings.dry_run)
+        return file.entries
+    resources = PolicyResources(cluster.api, settings.namespaces, Selector.parse(settings.selector))
+    stack.enter_context(closing(resources))
+    for problem in resources.problems():
+        _log.warning("%s", problem)
+    return partial(resource_entries, resources)
+
+
+def _scrape(exporter: Exporter, leading: Callable[[], bool], accept: str) -> tuple[bytes, str]:
+    exporter.set_leader(leading())  # checked at each scrape, so that two planners never export the same policy
+    return exporter.render(accept)
+
+
+def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], health: Health, exporter: Exporter) -> None:
+    started = time.monotonic()
+    try:
+        health.ready |= cycle.run(entries())
+    except Exception:
+        # The cycle does not count as ended, so a lasting fault fails /healthz and the planner is restarted.
+        _log.exception("the cycle failed. %s", Reason.INTERNAL_ERROR.advice)
+        exporter.count_error(Reason.INTERNAL_ERROR)
+    else:
+        health.cycle_ended()
+        exporter.finish_cycle(time.monotonic() - started, time.time())

@@ -1,0 +1,175 @@
+"""An SLAPolicy's status, and the sentences that its conditions share with the Events."""
+
+import math
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from sla_planner.kube.client.api import Json
+from sla_planner.kube.policies import PolicyResource
+from sla_planner.planning import Cause, ComponentDecision, Decision, Reason
+from sla_planner.policy import Mode, Policy, WorkloadId
+from sla_planner.words import duration
+
+# What holds a count below what the objective needs, or stops it from moving at all.
+_LIMITS = (
+    Reason.AT_MAXIMUM,
+    Reason.GPU_BUDGET,
+    Reason.WAITING_FOR_GPUS,
+    Reason.GPU_COUNT_UNKNOWN,
+    Reason.REPLICAS_UNUSED,
+    Reason.PAUSED,
+)
+_NOT_ARRIVING = (Reason.PODS_REFUSED, Reason.SCHEDULING_GATED, Reason.UNSCHEDULABLE, Reason.POD_NOT_STARTING)
+_MODES = {
+    Mode.SCALE: "The planner sets the replica counts.",
+    Mode.DRY_RUN: "The planner decides, but writes no replica count.",
+    Mode.PUBLISH: "The planner publishes its counts for another autoscaler to apply.",
+}
+
+
+class Condition(NamedTuple):
+    holds: bool | None  # None for Unknown
+    reason: str
+    message: str
+
+    @classmethod
+    def of(cls, holds: bool | None, cause: Cause) -> "Condition":
+        return cls(holds, cause.reason.value, advise(cause))
+
+
+def decided_status(resource: PolicyResource, policy: Policy, decision: Decision, obstacle: Cause | None) -> Json:
+    mode, limits = policy.spec.mode, limits_of(decision)
+    ready = Condition.of(True, Cause(Reason.PAUSED)) if policy.paused else Condition(True, mode.value, _MODES[mode])
+    sound = Condition(False, "EvidenceSound", "The planner has the evidence that it needs.")
+    within = Condition(False, "WithinLimits", "No maximum, GPU budget, router, pause or stalled pod holds a count.")
+    moving = Condition(False, "NoneStalled", "No pod is known to be refused, gated or stuck.")
+    draining = Condition(False, "NoCutExpected", "No request is known to outlast a pod that is removed.")
+    obstacle = obstacle or _shortage(decision)
+    conditions = {
+        "Ready": Condition.of(False, obstacle) if obstacle else ready,
+        "ObjectiveMet": objective_met(policy, decision),
+        "Fallback": Condition.of(True, decision.fallback) if decision.fallback else sound,
+        "ScalingLimited": Condition.of(True, limits[0]) if limits else within,
+        "PodsStalled": _noted(decision, *_NOT_ARRIVING, Reason.POD_NOT_STOPPING) or moving,
+        "StreamsAtRisk": _noted(decision, Reason.STREAMS_CUT) or draining,
+    }
+    status = _status(resource, conditions)
+    if known := {str(key): part for key, part in decision.components.items() if part.target is not None}:
+        status["replicas"] = ", ".join(f"{name} {_replicas(part, mode)}" for name, part in known.items())
+        status["components"] = {name: _component(part) for name, part in known.items()}
+    if decision.attainment is not None:
+        status["attainment"] = f"{decision.attainment:.1%}"
+    if (
+        any(settings.cost_per_hour is not None for settings in policy.workloads.values())
+        and decision.cost_per_hour is not None
+    ):
+        status["costPerHour"] = f"{decision.cost_per_hour:.2f}"
+    return status
+
+
+def failed_status(resource: PolicyResource, cause: Cause) -> Json:
+    failed, unknown = Condition.of(False, cause), Condition(None, cause.reason.value, "No decision was made.")
+    fallback = failed._replace(holds=True)
+    conditions = {"Ready": failed, "ObjectiveMet": unknown, "Fallback": fallback}
+    return _status(resource, conditions | dict.fromkeys(("ScalingLimited", "PodsStalled", "StreamsAtRisk"), unknown))
+
+
+def objective_met(policy: Policy, decision: Decision) -> Condition:
+    objective = policy.spec.objective
+    if decision.attainment is None:
+        return Condition(None, "NotMeasured", "No request's latency has been measured in the objective's window.")
+    met = decision.attainment >= objective.attainment
+    shown = math.floor(round(decision.attainment * 10_000, 6)) / 100  # rounded down: a miss never reads as the target
+    message = (
+        f"{shown:g}% of the requests measured in the last {duration(objective.window_s)} met the objective, "
+        f"and {objective.attainment * 100:g}% must."
+    )
+    if met:
+        return Condition(True, "ObjectiveMet", message)
+    if policy.spec.mode is Mode.DRY_RUN:
+        return Condition(False, "ObjectiveMissed", f"{message} In this dry run, the planner did not set the counts.")
+    return Condition(False, "ObjectiveMissed", f"{message} Run sla-planner explain to see what decides the counts.")
+
+
+def limits_of(decision: Decision) -> list[Cause]:
+    """Stalled pods come first: while they last, raising a maximum or a budget brings no replica."""
+    parts = decision.components
+    guards = [Cause(reason, _limited(key, part)) for key, part in parts.items() if (reason := _limit(part))]
+    return [shortage, *guards] if (shortage := _shortage(decision)) else guards
+
+
+def advise(cause: Cause) -> str:
+    return f"{cause.detail.rstrip('.')}. {cause.reason.advice}" if cause.detail else cause.reason.advice
+
+
+def stable_fields(status: Json) -> object:
+    """A status without the figures that drift from one cycle to the next."""
+    conditions = [(each["type"], each["status"], each["reason"]) for each in status.get("conditions", ())]
+    wanted = [part.get("wantedReplicas") for _, part in sorted(status.get("components", {}).items())]
+    return status.get("observedGeneration"), conditions, status.get("replicas"), wanted
+
+
+def _noted(decision: Decision, *reasons: Reason) -> Condition | None:
+    notes = [note for note in decision.notes if note.reason in reasons]
+    return Condition(True, notes[0].reason.value, " ".join(map(advise, notes))) if notes else None
+
+
+def _shortage(decision: Decision) -> Cause | None:
+    """Why pods do not come, if replicas are lacking. A variant lacks none once the others have taken its load."""
+    for key, part in decision.components.items():
+        if part.target is not None and (part.ready or 0) < min(part.target, _wanted(part) if key.variant else math.inf):
+            return next((note for note in decision.notes if note.reason in _NOT_ARRIVING), None)
+    return None
+
+
+def _limit(part: ComponentDecision) -> Reason | None:
+    return next((guard.reason for guard in reversed(part.adjustments[1:]) if guard.reason in _LIMITS), None)
+
+
+def _wanted(part: ComponentDecision) -> int:
+    """The count before any guard, which is the one that the log and `explain` give."""
+    return part.adjustments[0].after
+
+
+def _limited(key: WorkloadId, part: ComponentDecision) -> str:
+    return f"{key!s}: {_wanted(part)} wanted, {part.target} allowed, {part.ready} ready now"
+
+
+def _replicas(part: ComponentDecision, mode: Mode) -> str:
+    """Ready over requested, as kubectl shows a Deployment. A count that the planner does not write is set apart."""
+    if mode is Mode.SCALE or part.target == part.current:
+        return f"{part.ready}/{part.target}"
+    return f"{part.ready}/{part.current} ({'would set' if mode is Mode.DRY_RUN else 'asks for'} {part.target})"
+
+
+def _component(part: ComponentDecision) -> Json:
+    counts: Json = {"desiredReplicas": part.target, "readyReplicas": part.ready}
+    counts |= {"wantedReplicas": _wanted(part)} if _limit(part) else {}
+    counts |= {} if part.load_share is None else {"loadShare": f"{part.load_share:.0%}"}
+    return counts | ({"limitedBy": part.limited_by.value} if part.limited_by else {})
+
+
+def _status(resource: PolicyResource, conditions: dict[str, Condition]) -> Json:
+    fallback = conditions["Fallback"]
+    return {
+        "observedGeneration": resource.generation,
+        "fallback": fallback.reason if fallback.holds else "None",
+        "conditions": [condition_json(resource, kind, condition) for kind, condition in conditions.items()],
+    }
+
+
+def condition_json(resource: PolicyResource, kind: str, condition: Condition) -> Json:
+    status = "Unknown" if condition.holds is None else str(condition.holds)
+    unchanged_since = (
+        each.get("lastTransitionTime")
+        for each in resource.status.get("conditions", ())
+        if (each["type"], each["status"]) == (kind, status)
+    )
+    return {
+        "type": kind,
+        "status": status,
+        "reason": condition.reason,
+        "message": condition.message,
+        "observedGeneration": resource.generation,
+        "lastTransitionTime": next(unchanged_since, None) or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }

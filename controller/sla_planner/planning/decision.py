@@ -1,0 +1,173 @@
+"""What one step decided, and why. Logs, Events, status, gauges and `explain` are all views of it.
+
+Decision records store these types, so a field is never renamed and a new one has a default. None means unknown.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from sla_planner.planning.reasons import Reason
+from sla_planner.planning.snapshot import Cause
+from sla_planner.policy import Policy, Role, WorkloadId
+
+Latency: TypeAlias = Literal["ttft", "itl"]
+
+# The latencies that each role answers for.
+LATENCIES: dict[Role, tuple[Latency, ...]] = {
+    Role.PREFILL: ("ttft",),
+    Role.DECODE: ("itl",),
+    Role.AGGREGATED: ("ttft", "itl"),
+}
+_URGENT_NOTES = (
+    Reason.UNSCHEDULABLE,
+    Reason.PODS_REFUSED,
+    Reason.SCHEDULING_GATED,
+    Reason.POD_NOT_STARTING,
+    Reason.POD_NOT_STOPPING,
+    Reason.OBJECTIVE_UNREACHABLE,
+    Reason.POD_STUCK,
+    Reason.PHANTOM_QUEUE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Adjustment:
+    reason: Reason
+    before: int
+    after: int
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """One workload's count on its way through the guards, with each adjustment so far."""
+
+    adjustments: tuple[Adjustment, ...]
+    may_sleep: bool = False  # it may be below minReplicas
+    from_policy: bool = False  # it comes from the policy and not from a reading, so no rate limit applies
+
+    @classmethod
+    def of(cls, current: int, replicas: int, reason: Reason, detail: str = "") -> "Proposal":
+        return cls((Adjustment(reason, current, replicas, detail),))
+
+    @property
+    def current(self) -> int:
+        return self.adjustments[0].before
+
+    @property
+    def replicas(self) -> int:
+        return self.adjustments[-1].after
+
+    def adjusted(self, replicas: int, reason: Reason, detail: str = "") -> "Proposal":
+        return self if replicas == self.replicas else self.overruled(replicas, reason, detail)
+
+    def overruled(self, replicas: int, reason: Reason, detail: str = "") -> "Proposal":
+        """Like `adjusted`, but the reason is recorded even if the count stays the same."""
+        return replace(self, adjustments=(*self.adjustments, Adjustment(reason, self.replicas, replicas, detail)))
+
+    def kept_up_to(self, replicas: int, reason: Reason, detail: str = "") -> "Proposal":
+        """Limit a shrink. It never adds a replica."""
+        return self.adjusted(max(self.replicas, min(self.current, replicas)), reason, detail)
+
+
+@dataclass(frozen=True, slots=True)
+class LatencyEstimate:
+    """One mean latency at the present load, as measured and as modelled before the correction."""
+
+    observed_s: float | None = None
+    predicted_s: float | None = None
+    correction: float = 1.0
+    model_error: float | None = None  # the mean relative error of recent predictions
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSettings:
+    """The rule that sizes a component, and what a replay of history showed of it."""
+
+    headroom: float  # the capacity that is kept within the objective, over the load
+    margin: float  # the factor in it that the state of the error budget sets; 1 leaves the replay's choice
+    spare: float  # replicas, beyond those
+    memory_s: float  # of the load's moving average
+    hold_s: float  # how long a peak of that average is kept
+    period_s: float | None  # set while earlier periods say that load is coming
+    replayed_s: float
+    replayed_attainment: float  # of the whole policy
+    replayed_replicas: float  # the mean
+
+
+@dataclass(frozen=True, slots=True)
+class ComponentDecision:
+    current: int | None  # None when the workload could not be read, and then so is the target
+    ready: int | None
+    adjustments: tuple[Adjustment, ...]  # the proposal, then each guard that changed it
+    latencies: dict[Latency, LatencyEstimate]  # ttft for prefill, itl for decode, both for aggregated
+    gpus_per_replica: int | None = None
+    startup_s: float | None = None
+    demand_tokens_per_s: float | None = None  # uncached input for prefill, output for decode, both for aggregated
+    forecast_tokens_per_s: float | None = None  # one start-up time ahead
+    expected_misses: dict[int, float] = field(default_factory=dict)  # share of requests, by replica count
+    stuck_pods: tuple[str, ...] = ()  # they hold requests and make no progress, so they are the first to remove
+    cost_per_hour: float | None = None  # of one replica: `costPerHour`, or else its GPUs
+    load_share: float | None = None  # of a variant: its share of the component's requests, as the router deals them
+    capacity_per_s: float | None = None  # of a variant: the requests that one replica can take within the objective
+    rule: RuleSettings | None = None  # of the whole component, where it has variants
+
+    @property
+    def target(self) -> int | None:
+        return self.adjustments[-1].after if self.adjustments else None
+
+    @property
+    def limited_by(self) -> Reason | None:
+        """The last guard that changed the proposal."""
+        return self.adjustments[-1].reason if len(self.adjustments) > 1 else None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    time_s: float
+    components: dict[WorkloadId, ComponentDecision]
+    fallback: Cause | None  # set while the data or the model cannot be trusted
+    notes: tuple[Cause, ...] = ()
+    model_trusted: bool = False
+    arrivals_per_s: float | None = None
+    miss_share: float | None = None  # of the requests in this window
+    attainment: float | None = None  # over the objective's window
+    error_budget_left: float | None = None  # 1 is untouched, 0 is spent, below 0 is overspent
+    miss_price: float | None = None  # GPU-seconds that the planner would spend to save one request
+    attainment_bounds: tuple[float, float] | None = None  # the lowest and highest that the counters allow
+    attainment_coverage: float | None = None  # the share of requests whose latency was observed
+    cost_per_hour: float | None = None  # of the replicas that hold GPUs now; None if any workload's is unknown
+    cost_per_million_tokens: float | None = None  # that cost over the input and output tokens served in this window
+
+    @property
+    def targets(self) -> dict[WorkloadId, int]:
+        return {role: part.target for role, part in self.components.items() if part.target is not None}
+
+
+def describe(policy: Policy, decision: Decision) -> str:
+    parts = decision.components
+    if decision.fallback and all(part.target == part.current for part in parts.values()):
+        counts = ", ".join(f"{role} {part.current}" for role, part in parts.items() if part.current is not None)
+        clauses = [f"holding{' ' if counts else ''}{counts} {_cause(decision.fallback)}"]
+        limited = (role for role, part in parts.items() if part.limited_by not in (None, Reason.INSUFFICIENT_EVIDENCE))
+        clauses += [_component(role, parts[role]) for role in limited]
+    else:
+        clauses = [_component(role, part) for role, part in parts.items() if part.adjustments]
+        clauses += [f"in fallback {_cause(decision.fallback)}"] if decision.fallback else []
+    shrinks = any((part.target or 0) < (part.current or 0) for part in parts.values())
+    urgent = (*_URGENT_NOTES, Reason.STREAMS_CUT) if shrinks else _URGENT_NOTES
+    clauses += [_cause(note) for note in decision.notes if note.reason in urgent]
+    return " ".join(f"{policy.key}: {' | '.join(clauses)}".split())
+
+
+def _component(role: WorkloadId, part: ComponentDecision) -> str:
+    first, last = part.adjustments[0], part.adjustments[-1]
+    change = f"stays at {part.current}" if part.target == part.current else f"{part.current} -> {part.target}"
+    text = f"{role} {change}: {first.detail or first.reason}"
+    if part.limited_by:
+        text += f"; not {first.after} {_cause(last)}" if first.after != last.after else f" {_cause(last)}"
+    return text
+
+
+def _cause(cause: Cause | Adjustment) -> str:
+    return f"({cause.reason}): {(cause.detail or cause.reason.advice).rstrip('.')}"

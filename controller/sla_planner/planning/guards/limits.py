@@ -1,0 +1,88 @@
+"""The guards on one workload's count, in order. Each may change the count, and then says why."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import TypeAlias
+from zoneinfo import ZoneInfo
+
+from sla_planner.planning import constants
+from sla_planner.planning.decision import Proposal
+from sla_planner.planning.evidence.replicas import WorkloadEvidence
+from sla_planner.planning.reasons import Reason
+from sla_planner.planning.snapshot import Cause
+from sla_planner.policy import Policy, Role, Schedule
+
+# The time and count of each proposal that no later one has matched: oldest and highest first.
+RecentPeaks: TypeAlias = tuple[tuple[float, int], ...]
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    held: Cause | None  # paused, or another writer's
+    distrust: Cause | None  # why no replica may be removed
+    replicas: WorkloadEvidence
+    futile: Cause | None  # why more replicas would not help
+    room: int  # the replicas that may be added all the same, to try again
+    delay_s: float  # scaleDownDelay
+    minimum: int
+    scheduled: int
+    maximum: int
+
+
+def guard(proposal: Proposal, limits: Limits, peaks: RecentPeaks | None, time_s: float) -> tuple[Proposal, RecentPeaks]:
+    """With no `peaks`, as after a restart, the present count is taken to have been wanted just now."""
+    current = proposal.current
+    peaks = ((time_s, current),) if peaks is None else peaks
+    if limits.held:
+        return proposal.overruled(current, limits.held.reason, limits.held.detail), ((time_s, current),)
+    if limits.distrust:
+        proposal = proposal.kept_up_to(current, Reason.INSUFFICIENT_EVIDENCE, str(limits.distrust.reason))
+    proposal = _mind_replicas(proposal, limits)
+    recent = ((at_s, n) for at_s, n in peaks if n > proposal.replicas and 0 <= time_s - at_s < limits.delay_s)
+    peaks = (*recent, (time_s, proposal.replicas))
+    if not proposal.from_policy:
+        at_s, peak = peaks[0]
+        proposal = proposal.kept_up_to(
+            peak, Reason.SCALE_DOWN_STABILIZED, f"{peak} were wanted {time_s - at_s:.0f} s ago"
+        )
+        most = max(2 * current, current + constants.MAX_STEP_UP)
+        proposal = proposal.adjusted(min(max(proposal.replicas, current // 2), most), Reason.RATE_LIMITED)
+    if not proposal.may_sleep:
+        proposal = proposal.adjusted(max(proposal.replicas, limits.minimum), Reason.AT_MINIMUM)
+    proposal = proposal.adjusted(max(proposal.replicas, limits.scheduled), Reason.SCHEDULED_MINIMUM)
+    return proposal.adjusted(min(proposal.replicas, limits.maximum), Reason.AT_MAXIMUM), peaks
+
+
+def _mind_replicas(proposal: Proposal, limits: Limits) -> Proposal:
+    """Remove none while a pod may be stuck. While growth does not help, add only those that try it again."""
+    if suspects := [pod for pod in limits.replicas.silent if pod not in limits.replicas.stuck]:
+        proposal = proposal.kept_up_to(proposal.current, Reason.POD_STUCK, f"{suspects[0]} has just made no progress")
+    if limits.futile and not proposal.from_policy:
+        most = proposal.current + limits.room
+        # A stuck fleet gives no reading to size by, so nothing else would ask for the replica that is to be tried.
+        stuck = limits.futile.reason is Reason.ENGINE_STUCK and proposal.current
+        if stuck or proposal.replicas >= proposal.current:
+            replicas = most if stuck else min(proposal.replicas, most)
+            proposal = proposal.overruled(replicas, limits.futile.reason, limits.futile.detail)
+    return proposal
+
+
+def scheduled_minimums(policy: Policy, now_s: float, lead_s: float) -> dict[Role, int]:
+    """Each component's highest minimum among the windows that are open, or that open within `lead_s`."""
+    active = [schedule for schedule in policy.spec.schedules if _is_open(schedule, now_s, lead_s)]
+    return {role: max((one.min_replicas.get(role, 0) for one in active), default=0) for role in policy.spec.components}
+
+
+def _is_open(schedule: Schedule, now_s: float, lead_s: float) -> bool:
+    zone = ZoneInfo(schedule.time_zone)
+    today = datetime.fromtimestamp(now_s, zone).date()
+    for day in (today + timedelta(days=offset) for offset in (-1, 0, 1)):
+        opens = datetime.combine(day, schedule.start, zone)
+        closes = datetime.combine(day + timedelta(days=schedule.end <= schedule.start), schedule.end, zone)
+        if (
+            _DAYS[day.weekday()] in (schedule.days or _DAYS)
+            and opens.timestamp() - lead_s <= now_s < closes.timestamp()
+        ):
+            return True
+    return False
