@@ -17,7 +17,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     _install.servers_allowed = not config.getoption("--no-servers")
-    config.addinivalue_line("markers", "every_store: shows a way in which the stores differ, so runs on each")
 
 
 def pytest_collection_modifyitems(items):

@@ -55,7 +55,7 @@ def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
 
     def run(settings):
         with suppress(KeyboardInterrupt):
-            run(settings)
+            process.run(settings)
 
     @contextmanager
     def in_process(*policies, prometheus_url=nowhere, interval_s=0.1, **options):
