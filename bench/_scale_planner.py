@@ -5,9 +5,9 @@ import copy
 from itertools import cycle
 
 from sla_planner.cli import main
-from sla_planner.loop.warm_start import HistoryReader
+from sla_planner.loop.warm_start import WarmStartQueue
 
-_read, _learned = HistoryReader._learn, []
+_read, _learned = WarmStartQueue._learn, []
 
 
 def _read_or_copy(reader, jobs):
@@ -21,5 +21,5 @@ def _read_or_copy(reader, jobs):
 
 
 if __name__ == "__main__":
-    HistoryReader._learn = _read_or_copy
+    WarmStartQueue._learn = _read_or_copy
     main()

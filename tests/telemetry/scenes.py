@@ -12,6 +12,7 @@ import pytest
 from sla_planner.planning import Missing, Snapshot, State, Workload, step
 from sla_planner.policy import Role, parse_policy
 from sla_planner.telemetry.attribution.series import Pods, Subject
+from sla_planner.telemetry.history import read_history
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.reader import Telemetry
 
@@ -110,7 +111,7 @@ class Stage:
         return decisions
 
     def history(self, *subjects, step_s=30, since_s=60):
-        chunks = list(self.telemetry.history(subjects, self.time(since_s), self.time(), step_s))
+        chunks = list(read_history(self.telemetry.client, subjects, self.time(since_s), self.time(), step_s))
         return [[snapshot for chunk in chunks for snapshot in chunk.snapshots[one.policy.key]] for one in subjects]
 
 

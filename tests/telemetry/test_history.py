@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from sla_planner.errors import PlannerError
-from sla_planner.planning import Histogram, Missing, Reason
+from sla_planner.planning import Histogram, Missing, Reason, Workload
 from sla_planner.policy import Role, ScaleTargetRef
 from sla_planner.telemetry.attribution.series import pod_pattern
+from sla_planner.telemetry.history import EARLIER_TEMPLATE, read_history
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import (
     Stage,
@@ -127,7 +128,7 @@ def test_a_long_span_comes_in_chunks_and_one_that_is_too_large_is_halved(store, 
     with FaultProxy(store.url) as proxy:
         proxy.intercept = refuse_long_ranges
         stage = Stage(proxy.url, scene)
-        chunks = list(stage.telemetry.history([LLAMA], stage.time(200), stage.time(), 10))
+        chunks = list(read_history(stage.telemetry.client, [LLAMA], stage.time(200), stage.time(), 10))
     assert [chunk.progress for chunk in chunks] == about([80 / 161, 160 / 161, 1])
     snapshots = [snapshot for chunk in chunks for snapshot in chunk.snapshots["serving/llama"]]
     assert [snapshot.time_s for snapshot in snapshots] == [stage.time(at_s) for at_s in range(200, 1801, 10)]
@@ -147,6 +148,15 @@ def test_a_failure_is_raised_and_not_taken_for_a_gap(store, scene):
 def test_a_policy_s_own_queries_are_read_in_the_past_too(stage):
     (snapshots,) = stage.history(subject(aggregated={"queries": {"waiting": "my_queue"}}))
     assert [one.readings.engines[Role.AGGREGATED].waiting for one in snapshots] == list(range(60, 301, 30))
+
+
+@given(pod("llama-5c8d7f9b4-aaaaa", vllm()))
+def test_a_window_that_began_before_the_last_rollout_ended_has_an_earlier_template(stage):
+    now = Workload(4, 4, gpus_per_replica=2, startup_s=90, template="present")
+    known = replace(LLAMA, workloads={Role.AGGREGATED: now}, template_since_s={Role.AGGREGATED: stage.time(170)})
+    past = [snapshot.workloads[Role.AGGREGATED] for snapshot in stage.history(known)[0]]
+    then = replace(now, desired=1, ready=1)
+    assert past == [replace(then, template=EARLIER_TEMPLATE)] * 5 + [then] * 4
 
 
 GRAPH = {"kind": "DynamoGraphDeployment", "name": "llama", "component": "Decode"}

@@ -19,6 +19,7 @@ from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, step, 
 from sla_planner.policy import Policy, Role, WorkloadId
 from sla_planner.profiles import load_profile
 from sla_planner.telemetry.attribution.series import Subject
+from sla_planner.telemetry.history import past_snapshots
 from sla_planner.telemetry.prometheus.client import PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.reader import Telemetry
@@ -157,11 +158,10 @@ def _check_data(
 
 
 def _warm_state(telemetry: Telemetry, subject: Subject, now_s: float) -> State:
-    state = State()
     with suppress(PrometheusError):  # without history, the loop also starts from an empty state
-        for chunk in telemetry.history([subject], now_s - _HISTORY_S, now_s - _HISTORY_STEP_S, _HISTORY_STEP_S):
-            state = warm_start(subject.policy, chunk.snapshots[subject.policy.key], state)
-    return state
+        past = past_snapshots(telemetry.client, subject, now_s - _HISTORY_S, now_s - _HISTORY_STEP_S, _HISTORY_STEP_S)
+        return warm_start(subject.policy, past, State())
+    return State()
 
 
 def _without_repeated_failures(checks: list[Check]) -> Iterator[Check]:

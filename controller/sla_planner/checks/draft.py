@@ -17,6 +17,7 @@ from sla_planner.kube.workloads.targets import Target
 from sla_planner.planning import Histogram, Missing, Workload, miss_share
 from sla_planner.policy import Role, format_duration, parse_policy
 from sla_planner.telemetry.attribution.series import workload_name
+from sla_planner.telemetry.history import past_snapshots
 from sla_planner.telemetry.inspection import ServingPod
 from sla_planner.telemetry.prometheus.client import PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
@@ -40,7 +41,7 @@ _MODEL_ARGUMENTS = (
     re.compile(r"(?:--model(?:-path)?[ =]|\bserve )([^-\s]\S*)"),
 )
 _LOOKBACK_S = 6 * 3600  # long enough to include a busy period when init runs in a quiet one
-_LOOKBACK_STEP_S = 120
+_STEP_S = 120
 _LOOKBACK = f"the last {_LOOKBACK_S // 3600} hours"
 _USUAL_S = {"ttft": 1.0, "itl": 0.05, "e2e": 1.0}  # a tighter objective is the user's choice to pay for
 _HEADROOM = 1.5  # a limit is at least this many times the mean, which leaves room to batch and queue
@@ -152,6 +153,7 @@ class _History:
     """One model over the lookback."""
 
     latencies: dict[str, Histogram]  # by the name of the limit; only those that some request measured
+    period: str  # over which the latencies were measured
     peak_replicas: dict[Role, int]
 
 
@@ -214,15 +216,16 @@ def _read_history(telemetry: Telemetry, name: str, namespace: str, group: dict[R
     subject = subject_of(policy, {role: worker.observed for role, worker in group.items()})
     present, past = telemetry.inspect(subject, now_s).readings, []
     with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
-        for chunk in telemetry.history([subject], now_s - _LOOKBACK_S, now_s - present.window_s, _LOOKBACK_STEP_S):
-            past += chunk.snapshots[policy.key]
-    windows = [*(snapshot.readings for snapshot in past), present]
+        past = past_snapshots(telemetry.client, subject, now_s - _LOOKBACK_S, now_s - present.window_s, _STEP_S)
+    since_s = max(subject.template_since_s.values())  # other pods' latencies say nothing of these
+    windows = [*(one.readings for one in past if one.time_s - one.readings.window_s >= since_s), present]
     fleets = {role: [snapshot.workloads[role] for snapshot in past] for role in group}
     pooled = {
         name: _pooled([(getattr(one.traffic, f"{name}_s"), one.window_s) for one in windows]) for name in _USUAL_S
     }
     return _History(
         latencies={name: one for name, one in pooled.items() if isinstance(one, Histogram) and one.mean > 0},
+        period="since the last rollout" if since_s > now_s - _LOOKBACK_S else f"in {_LOOKBACK}",
         peak_replicas={
             role: max((each.ready for each in fleet if isinstance(each, Workload)), default=0)
             for role, fleet in fleets.items()
@@ -245,18 +248,18 @@ def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _Histo
     yield "spec:"
     yield "  mode: DryRun  # reports what it would do; change it to Scale when you trust it"
     yield "  objective:"
-    yield from (f"    {line}" for line in _objective(history.latencies))
+    yield from (f"    {line}" for line in _objective(history.latencies, history.period))
     yield "  components:"
     for role, worker in group.items():
         yield f"    {role}:  # {worker.evidence}"
         yield from (f"      {line}" for line in _component(worker, history.peak_replicas[role]))
 
 
-def _objective(measured: Mapping[str, Histogram]) -> Iterator[str]:
+def _objective(measured: Mapping[str, Histogram], period: str) -> Iterator[str]:
     """Limit only what is measured: one-token answers have no ITL, and some engines give only a request's duration."""
     streamed = [name for name in ("ttft", "itl") if name in measured or not measured]
     for name in streamed or ["e2e"]:
-        yield f"{name}: {_suggestion(measured.get(name), _USUAL_S[name])}"
+        yield f"{name}: {_suggestion(measured.get(name), _USUAL_S[name], period)}"
     if streamed and "e2e" in measured:
         yield f"# e2e: {format_duration(_limit_s(measured['e2e'], _USUAL_S['e2e']))}  # for callers that do not stream"
     yield "attainment: 95%  # of requests must meet every limit"
@@ -279,12 +282,12 @@ def _component(worker: Worker, peak_replicas: int) -> Iterator[str]:
         yield f"# Before mode: Scale: {workload.blocked.detail}. {workload.blocked.reason.advice}"
 
 
-def _suggestion(latency: Histogram | None, usual_s: float) -> str:
+def _suggestion(latency: Histogram | None, usual_s: float, period: str) -> str:
     if latency is None:
-        return f"{format_duration(usual_s)}  # a usual value; no request was seen in {_LOOKBACK}"
+        return f"{format_duration(usual_s)}  # a usual value; no request was seen {period}"
     limit_s = _limit_s(latency, usual_s)
     share = 1 - miss_share(latency, limit_s).estimate
-    return f"{format_duration(limit_s)}  # in {_LOOKBACK}: mean {duration(latency.mean)}, about {share:.0%} within this"
+    return f"{format_duration(limit_s)}  # {period}: mean {duration(latency.mean)}, about {share:.0%} within this"
 
 
 def _limit_s(latency: Histogram, usual_s: float) -> float:

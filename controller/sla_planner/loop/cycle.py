@@ -15,7 +15,7 @@ from sla_planner.loop.publisher import Publisher
 from sla_planner.loop.settings import Settings
 from sla_planner.loop.sources import Entry, admit
 from sla_planner.loop.tracked import Running, Tracked, inputs_of
-from sla_planner.loop.warm_start import HistoryReader, WarmStart, in_mode
+from sla_planner.loop.warm_start import WarmStart, WarmStartQueue, in_mode
 from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Workload, resources_of, share_gpus, step
 from sla_planner.policy import Mode, Policy
 from sla_planner.records.files import Record
@@ -112,7 +112,7 @@ class Cycle:
         self._actuator, self._publisher, self._exporter = actuator, publisher, exporter
         self._telemetry = Telemetry(settings.prometheus, settings.interval_s)
         self._read_s = min(settings.prometheus.timeout_s, max(settings.interval_s, _SHORTEST_READ_S))
-        self._history = HistoryReader(self._telemetry, settings.prometheus, settings.interval_s)
+        self._history = WarmStartQueue(self._telemetry.client, settings.interval_s)
         self._tracked: dict[str, Tracked] = {}
 
     def records(self) -> dict[str, Record]:
@@ -182,7 +182,7 @@ class Cycle:
         for subject in subjects:
             tracked = self._tracked[subject.policy.key]
             running = tracked.running
-            if running and not running.outage and (job := running.warm_start.job_due(subject, tracked.observed)):
+            if running and not running.outage and (job := running.warm_start.job_due(subject)):
                 jobs.append(job)
         self._history.submit(jobs)
         if not self.records():  # no policy is deciding yet, so this delays none

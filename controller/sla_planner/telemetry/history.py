@@ -1,11 +1,17 @@
-"""The past, read by the same queries and the same attribution as the present, a stretch at a time."""
+"""Past snapshots, for the loop's warm start, `doctor`, `init` and the studies.
 
+They are read by the same queries and attribution as the present, a stretch at a time and for several policies at once.
+Prometheus knows how many replicas served, but not their GPUs, start-up time or pod template. Those are the present
+ones, except that a snapshot from before the last rollout has `EARLIER_TEMPLATE`.
+"""
+
+import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sla_planner.planning import Missing, Reason, Snapshot, Workload
-from sla_planner.policy import WorkloadId
+from sla_planner.policy import Policy, WorkloadId
 from sla_planner.telemetry.attribution.frontends import attribute
 from sla_planner.telemetry.attribution.inventory import ClusterLabel, Inventory, own_cluster
 from sla_planner.telemetry.attribution.series import ScrapeTarget, Subject, grouped
@@ -14,10 +20,14 @@ from sla_planner.telemetry.engines import load_engines
 from sla_planner.telemetry.gather import PolicySamples, gather, readings_at
 from sla_planner.telemetry.prometheus.client import OWN_HISTORY_LIMIT, Client, Deadline, PrometheusError, Querier
 from sla_planner.telemetry.queries import custom as own_queries
-from sla_planner.telemetry.queries.promql import scope_of
+from sla_planner.telemetry.queries.promql import in_charge, scope_of
 from sla_planner.telemetry.queries.rounds import QueryOptions, find_engines, measure_scrape_intervals, scrape_interval_s
 from sla_planner.telemetry.readings.scrapes import window_for
 from sla_planner.telemetry.readings.source import Place
+
+_log = logging.getLogger(__name__)
+
+EARLIER_TEMPLATE = "earlier"  # planning forgets its model where this gives way to the present template
 
 # Steps in one stretch: at most a few megabytes a reply, whether for one policy or for many.
 _MOST_STEPS, _MOST_POLICY_STEPS = 1_500, 2_000
@@ -31,6 +41,7 @@ _LEAST_STRETCH_TIMEOUT_S = 120.0  # Prometheus's own limit on a query
 
 @dataclass(frozen=True, slots=True)
 class HistoryChunk:
+    times: range
     snapshots: dict[str, list[Snapshot]]  # by policy key, oldest first
     progress: float  # the share of the whole span that has been read, with this chunk
 
@@ -38,7 +49,8 @@ class HistoryChunk:
 def read_history(
     client: Client, subjects: Sequence[Subject], start_s: float, end_s: float, step_s: float
 ) -> Iterator[HistoryChunk]:
-    step = max(1, round(step_s))
+    """Snapshots at each multiple of `step_s`, oldest first. Raises `PrometheusError`."""
+    step, end_s = max(1, round(step_s)), end_s - client.connection.delay_s
     # On multiples of the step, since caching frontends and VictoriaMetrics would move the times there.
     times = range(math.ceil(start_s / step) * step, math.floor(end_s) + 1, step)
     if not (times and subjects):
@@ -55,7 +67,34 @@ def read_history(
             size = len(stretch) // 2
             continue
         done += len(stretch)
-        yield HistoryChunk(snapshots, done / len(times))
+        yield HistoryChunk(stretch, snapshots, done / len(times))
+
+
+def past_snapshots(
+    client: Client,
+    subject: Subject,
+    start_s: float,
+    end_s: float,
+    step_s: float,
+    progress: Callable[[float, float], None] = lambda done, total: None,
+) -> list[Snapshot]:
+    """All of one policy's history at once."""
+    snapshots = []
+    for chunk in read_history(client, [subject], start_s, end_s, step_s):
+        snapshots += chunk.snapshots[subject.policy.key]
+        progress(chunk.progress, 1)
+    return snapshots
+
+
+def times_in_charge(client: Client, policies: Sequence[Policy], times: range) -> dict[str, set[float]]:
+    """By policy key, the times at which a planner's own metrics show it setting the count; none if that is unknown."""
+    querier = Querier(client, times, Deadline.after(client.connection.timeout_s))
+    try:
+        (reply,) = querier.all([in_charge(policies, client.connection.scope)])
+    except PrometheusError as error:
+        _log.debug("the planner's own metrics cannot be read: %s", error)
+        return {}
+    return {f"{labels['policy_namespace']}/{labels['policy']}": set(values) for labels, values in reply.rows}
 
 
 class _Reader:
@@ -134,9 +173,13 @@ def _serving(gathered: PolicySamples, key: WorkloadId, time_s: float) -> Workloa
     replicas = {samples.owned.leaders.get(one.pod, one.pod) for one in series if one.pod}
     podless = grouped((one.engine, (one.target, one.labels.get("worker_id"))) for one in series if not one.pod)
     count = len(replicas) or max((len(set(workers)) for workers in podless.values()), default=0)
-    if count or gathered.other_variant_serves(key, time_s):
+    if not (count or gathered.other_variant_serves(key, time_s)):
+        return Missing(Reason.NO_SERIES, f"no {key} replica has samples at this time")
+    if (now := gathered.subject.workloads.get(key)) is None:
         return Workload(desired=count, ready=count)
-    return Missing(Reason.NO_SERIES, f"no {key} replica has samples at this time")
+    is_earlier = time_s - gathered.window.length_s < gathered.subject.template_since_s.get(key, 0.0)
+    template = EARLIER_TEMPLATE if is_earlier else now.template
+    return Workload(count, count, gpus_per_replica=now.gpus_per_replica, startup_s=now.startup_s, template=template)
 
 
 def _variant_pods(subjects: Sequence[Subject]) -> list[ScrapeTarget]:

@@ -9,7 +9,6 @@ from sla_planner.telemetry import inspection, live
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.engines import load_engines
 from sla_planner.telemetry.gather import SeriesMemory
-from sla_planner.telemetry.history import HistoryChunk, read_history
 from sla_planner.telemetry.inspection import Inspection, ServingPod
 from sla_planner.telemetry.live import Observation
 from sla_planner.telemetry.prometheus.client import Client, Deadline, PrometheusError, Querier
@@ -25,7 +24,7 @@ class Telemetry:
 
     def __init__(self, connection: Connection, interval_s: float = 15.0) -> None:
         load_engines(connection.engine_files)  # so that a bad file is reported at the start
-        self._client = Client(connection)
+        self.client = Client(connection)
         self._interval_s = interval_s
         self._memory = SeriesMemory()
 
@@ -52,12 +51,6 @@ class Telemetry:
             for subject in unread.values():
                 yield Observation(subject, nothing_read(subject.policy.workloads, cause, self._interval_s), {})
 
-    def history(
-        self, subjects: Sequence[Subject], start_s: float, end_s: float, step_s: float
-    ) -> Iterator[HistoryChunk]:
-        """Snapshots at each multiple of `step_s`, oldest first. Their workloads are the replicas that were serving."""
-        return read_history(self._client, subjects, start_s, end_s - self._client.connection.delay_s, step_s)
-
     def inspect(self, subject: Subject, time_s: float) -> Inspection:
         return inspection.inspect(self._querier(time_s), subject, self._interval_s)
 
@@ -65,5 +58,5 @@ class Telemetry:
         return inspection.discover(self._querier(time_s), namespace)
 
     def _querier(self, time_s: float, timeout_s: float | None = None) -> Querier:
-        connection = self._client.connection
-        return Querier(self._client, time_s - connection.delay_s, Deadline.after(timeout_s or connection.timeout_s))
+        connection = self.client.connection
+        return Querier(self.client, time_s - connection.delay_s, Deadline.after(timeout_s or connection.timeout_s))

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sla_planner.policy import Role
+from sla_planner.telemetry.history import read_history
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.reader import Telemetry
 from tests.stack import Prometheus, wait_for
@@ -62,7 +63,7 @@ def test_native_histograms_are_read_live_and_in_the_past(scraped):
     assert prometheus.query("vllm:time_to_first_token_seconds_bucket", time.time()) == []
     telemetry = Telemetry(Connection(prometheus.url, timeout_s=60), interval_s=5)
     (live,) = telemetry.read([ONE], failed_s - 0.5)
-    (chunk,) = telemetry.history([ONE], failed_s - 1.5, failed_s - 0.5, 1)
+    (chunk,) = read_history(telemetry.client, [ONE], failed_s - 1.5, failed_s - 0.5, 1)
     for traffic in (live.readings.traffic, chunk.snapshots["serving/llama"][-1].readings.traffic):
         ttft = traffic.ttft_s
         assert (ttft.edges, ttft.rates, ttft.mean) == ((0.1, 0.25), about((0, 5, 0), rel=0.25), about(0.2))

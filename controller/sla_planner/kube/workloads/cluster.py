@@ -117,10 +117,13 @@ def connect(kubeconfig: Path | None) -> Iterator[Cluster]:
 
 
 def subject_of(policy: Policy, observed: Mapping[WorkloadId, Observed | Missing]) -> Subject:
-    """Tell telemetry each workload's pods. One whose pods are not known is found by its selector or by pod names."""
+    """A workload whose pods are not known is found by its selector or by pod names."""
     known = {key: each for key, each in observed.items() if isinstance(each, Observed)}
     return Subject(
-        policy, {key: _pod_names(each.pods) for key, each in known.items() if each.pods or not each.workload.ready}
+        policy,
+        pods={key: _pod_names(each.pods) for key, each in known.items() if each.pods or not each.workload.ready},
+        workloads={key: each.workload for key, each in known.items()},
+        template_since_s={key: each.target.template_since_s(each.pods) for key, each in known.items()},
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -16,9 +17,10 @@ from sla_planner.simulation.setup import Setup
 from sla_planner.simulation.studies.calibration import Calibration, beyond_history, calibrate
 from sla_planner.simulation.traffic.recorded import Recording
 from sla_planner.telemetry.attribution.series import Subject
+from sla_planner.telemetry.history import past_snapshots
+from sla_planner.telemetry.prometheus.client import Client
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
-from sla_planner.words import duration, percent
+from sla_planner.words import duration, format_time, percent
 
 _SHORT_HISTORY = 0.95  # of what was asked for
 _ERROR = 0.25  # of the GPU-hours: about the largest that bench/backtest_accuracy.py finds on smooth traffic
@@ -35,14 +37,28 @@ class Backtest:
 
 
 def read_calibrated(connection: Connection, asked: Backtest, progress: Progress) -> Calibration:
+    """One model cannot fit two pod templates, so the history starts after the last rollout in it."""
+    rollout_s = max((at_s for at_s in asked.subject.template_since_s.values() if at_s < asked.until_s), default=0.0)
+    if rollout_s <= asked.until_s - asked.since_s:
+        return _read_calibrated(Client(connection), asked, progress)
+    note = (
+        f"A rollout ended at {format_time(rollout_s)}, so the history before it is left out. "
+        "To include it, run without --kubeconfig and KUBECONFIG."
+    )
+    try:
+        calibration = _read_calibrated(Client(connection), replace(asked, since_s=asked.until_s - rollout_s), progress)
+    except PlannerError as error:
+        raise PlannerError(f"{error}\n{note}") from None
+    return replace(calibration, cautions=[note, *calibration.cautions])
+
+
+def _read_calibrated(client: Client, asked: Backtest, progress: Progress) -> Calibration:
     """Where Prometheus holds much less than was asked for, what it does hold is read again in finer steps."""
     start_s, policy = asked.until_s - asked.since_s, asked.subject.policy
+    reading = partial(progress, "Reading the history")
     while True:
         interval_s = choose_interval_s(asked.until_s - start_s)
-        snapshots = []
-        for chunk in Telemetry(connection, interval_s).history([asked.subject], start_s, asked.until_s, interval_s):
-            snapshots += chunk.snapshots[policy.key]
-            progress("Reading the history", chunk.progress, 1)
+        snapshots = past_snapshots(client, asked.subject, start_s, asked.until_s, interval_s, reading)
         start_s = max(start_s, Recording(policy, snapshots, interval_s).start_s - interval_s)
         if choose_interval_s(asked.until_s - start_s) == interval_s:
             break

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from sla_planner.planning import Workload
 from sla_planner.policy import Policy, Role, ScaleTargetRef, WorkloadId
 from sla_planner.telemetry.engines import Engine
 from sla_planner.telemetry.readings.scrapes import RateWindow
@@ -212,17 +213,18 @@ class Pods:
 
     ready: frozenset[str]  # those that must be exposing metrics
     unready: frozenset[str] = frozenset()  # all the others: starting, terminating, or led by another
-    pattern: str | None = None  # matches the names of its past pods; by default, made from the scale target
     leaders: Mapping[str, str] = field(default_factory=dict, hash=False)  # by pod, where a replica has several
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """A workload is left out of `pods` when Kubernetes cannot say."""
+    """A policy, and what Kubernetes shows of its workloads now. A workload is left out where that is not known."""
 
     policy: Policy
     pods: Mapping[WorkloadId, Pods] = field(default_factory=dict)
     namespaces: frozenset[str] | None = None  # those whose series it may read; None for all
+    workloads: Mapping[WorkloadId, Workload] = field(default_factory=dict)
+    template_since_s: Mapping[WorkloadId, float] = field(default_factory=dict)  # when its last rollout ended
 
     @property
     def places(self) -> list[tuple[str, str]]:

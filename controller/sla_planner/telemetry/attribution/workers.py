@@ -53,7 +53,7 @@ def _own(
     """`known` are all the subjects' pods, and `unlisted` the other pods in Prometheus, by namespace."""
     workload, namespace = subject.policy.workloads[key], subject.policy.metadata.namespace
     pods = subject.pods.get(key, Pods(frozenset()))
-    is_past_pod = pod_matcher(pods.pattern or pod_pattern(workload.scale_target_ref))
+    is_past_pod = pod_matcher(pod_pattern(workload.scale_target_ref))
     names = pods.ready | pods.unready
     # A pod with the right name that Kubernetes does not have now is in the past, or in another cluster.
     if inventory.past or key not in subject.pods:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
-from sla_planner.policy import Role
+from sla_planner.planning import Reason
+from sla_planner.policy import Mode, Policy, Role
 from sla_planner.telemetry.attribution.inventory import ClusterLabel
 from sla_planner.telemetry.attribution.series import FAMILY_PATTERN, MODEL_LABELS, ScrapeTarget
 from sla_planner.telemetry.engines import GAUGES, GROWTHS, HISTOGRAMS, MEANS, OUTCOMES, Engine, Measure
@@ -121,6 +122,18 @@ def process_starts(scope: str) -> str:
     scope = all_of('pod!=""', scope)
     several = f"count by (namespace,pod) ({select('up', scope)}) > 1"
     return f"{select('process_start_time_seconds', scope)} and on(namespace,pod) {several}"
+
+
+def in_charge(policies: Collection[Policy], scope: str) -> str:
+    """The policies whose counts a planner sets: those that are not in a dry run, paused or blocked."""
+    namespaces = _one_of("policy_namespace", (policy.metadata.namespace for policy in policies))
+    scope = all_of(namespaces, _one_of("policy", (policy.metadata.name for policy in policies)), scope)
+    blocked = _one_of("reason", (Reason.PAUSED, Reason.COMPETING_WRITER, Reason.TARGET_OWNED))
+    return (
+        f'max by (policy_namespace, policy) (sla_planner_policy_info{{{scope},mode!="{Mode.DRY_RUN}"}}) '
+        f"unless on (policy_namespace, policy) (sla_planner_paused{{{scope}}} == 1 "
+        f"or sla_planner_limited_by{{{scope},{blocked}}})"
+    )
 
 
 def sample_spacing(presence: str, scope: str) -> str:
