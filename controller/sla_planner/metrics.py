@@ -1,29 +1,24 @@
-"""Every metric that the planner exports, and how each gauge is read off a decision.
+"""Every metric that the planner exports, and the gauges' values for one decision.
 
 The metrics reference is generated from this table. Names and labels are stable: dashboards and alerts rely on them.
 A series with a `component` label and no `variant` label is that of the whole component.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import fmean
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from sla_planner.planning import ComponentDecision, Decision, LatencyEstimate, Missing, RuleSettings, Workload
+from sla_planner.planning import ComponentDecision, Decision, LatencyEstimate, Missing, Workload
 from sla_planner.policy import Policy, Variants, WorkloadId
 
-PREFIX = "sla_planner_"
 POLICY_LABELS = ("policy_namespace", "policy")  # `namespace` would collide with the scrape's own label
+_COMPONENT, _LATENCY, _VARIANT = ("component",), ("component", "latency"), ("component", "variant")
 
+Series: TypeAlias = tuple[str, ...]  # a metric's suffix, then the values of its labels
 Value: TypeAlias = float | None  # an unknown value is an absent series, never 0
 
-Sample: TypeAlias = tuple[tuple[str, ...], Value]
-Workloads: TypeAlias = Mapping[WorkloadId, Workload | Missing]
-Reader: TypeAlias = Callable[[Policy, Decision], Iterable[Sample]]
 
-
-@dataclass(frozen=True, eq=False)
-class Metric:
+class Metric(NamedTuple):
     suffix: str
     help: str
     labels: tuple[str, ...] = ()
@@ -31,288 +26,195 @@ class Metric:
 
     @property
     def name(self) -> str:
-        return PREFIX + self.suffix
+        return f"sla_planner_{self.suffix}"
 
 
-def _of_policy(suffix: str, help: str, value: Callable[[Policy, Decision], Value]) -> tuple[Metric, Reader]:
-    return Metric(suffix, help), lambda policy, decision: [((), value(policy, decision))]
-
-
-def _by_component(decision: Decision) -> dict[str, list[ComponentDecision]]:
-    parts: dict[str, list[ComponentDecision]] = {}
-    for key, part in decision.components.items():
-        parts.setdefault(key.role.value, []).append(part)
-    return parts
-
-
-def _total(values: Sequence[Value]) -> Value:
-    return None if None in values else sum(filter(None, values))
-
-
-def _highest(values: Sequence[Value]) -> Value:
-    return max((value for value in values if value is not None), default=None)
-
-
-def _of_component(
-    suffix: str,
-    help: str,
-    value: Callable[[ComponentDecision], Value],
-    combine: Callable[[Sequence[Value]], Value] = _total,
-) -> tuple[Metric, Reader]:
-    def read(_: Policy, decision: Decision) -> Iterator[Sample]:
-        return (((role,), combine(list(map(value, parts)))) for role, parts in _by_component(decision).items())
-
-    return Metric(suffix, help, ("component",)), read
-
-
-def _of_rule(suffix: str, help: str, value: Callable[[RuleSettings], Value]) -> tuple[Metric, Reader]:
-    return _of_component(f"rule_{suffix}", help, lambda part: value(part.rule) if part.rule else None, _highest)
-
-
-def _of_latency(suffix: str, help: str, value: Callable[[LatencyEstimate], Value]) -> tuple[Metric, Reader]:
-    def read(_: Policy, decision: Decision) -> Iterator[Sample]:
-        for role, parts in _by_component(decision).items():
-            for latency in parts[0].latencies:
-                yield (role, latency), _mean([(value(part.latencies[latency]), part.load_share) for part in parts])
-
-    return Metric(suffix, help, ("component", "latency")), read
-
-
-def _mean(weighted: Sequence[tuple[Value, Value]]) -> Value:
-    """Weighted by the variants' shares of the load, or equally while none has a share."""
-    known = [(value, share or 0.0) for value, share in weighted if value is not None]
-    values, shares = [value for value, _ in known], [share for _, share in known]
-    return fmean(values, shares if any(shares) else None) if known else None
-
-
-def _variants(decision: Decision) -> Iterator[tuple[tuple[str, str], ComponentDecision]]:
-    return (((key.role.value, key.variant), part) for key, part in decision.components.items() if key.variant)
-
-
-def _of_variant(suffix: str, help: str, value: Callable[[ComponentDecision], Value]) -> tuple[Metric, Reader]:
-    metric = Metric(f"variant_{suffix}", help, ("component", "variant"))
-    return metric, lambda _, decision: [(labels, value(part)) for labels, part in _variants(decision)]
-
-
-def _variant_reasons(_: Policy, decision: Decision) -> Iterator[Sample]:
-    for labels, part in _variants(decision):
-        yield from (((*labels, adjustment.reason.value), 1) for adjustment in part.adjustments)
-
-
-def _variant_corrections(_: Policy, decision: Decision) -> Iterator[Sample]:
-    for labels, part in _variants(decision):
-        yield from (((*labels, latency), estimate.correction) for latency, estimate in part.latencies.items())
-
-
-def _minimums(policy: Policy, _: Decision) -> Iterator[Sample]:
-    for role, part in policy.spec.components.items():
-        of_variants = sum(each.min_replicas for each in part.variants) if isinstance(part, Variants) else 0
-        yield (role.value,), max(part.min_replicas, of_variants)
-
-
-def _maximums(policy: Policy, _: Decision) -> list[Sample]:
-    return [((role.value,), part.max_replicas) for role, part in policy.spec.components.items()]
-
-
-def _settings(policy: Policy, _: Decision) -> list[Sample]:
-    return [((policy.spec.mode.value, policy.spec.gpu_budget.pool or ""), 1)]
-
-
-def _objectives(policy: Policy, _: Decision) -> list[Sample]:
-    return [((latency,), limit_s) for latency, limit_s in policy.spec.objective.limits_s.items()]
-
-
-def _fallback_reason(_: Policy, decision: Decision) -> list[Sample]:
-    return [((decision.fallback.reason.value,), 1)] if decision.fallback else []
-
-
-def _notes(_: Policy, decision: Decision) -> list[Sample]:
-    return [((note.reason.value,), 1) for note in decision.notes]
-
-
-def _guards(_: Policy, decision: Decision) -> Iterator[Sample]:
-    for key, part in decision.components.items():
-        yield from (((key.role.value, guard.reason.value), 1) for guard in part.adjustments[1:])
-
-
-def _gpus(part: ComponentDecision) -> Value:
-    return None if part.current is None or part.gpus_per_replica is None else part.current * part.gpus_per_replica
-
-
-FALLBACK_ACTIVE = Metric("fallback_active", "1 while the data or the model cannot be trusted.")
-FALLBACK_REASON = Metric("fallback_reason", "1 for the cause of the fallback in force; absent otherwise.", ("reason",))
-NOTE = Metric("note", "1 for each finding that causes no fallback, such as Unschedulable.", ("reason",))
-
-_DECISION_ROWS: list[tuple[Metric, Reader]] = [
-    (Metric("policy_info", "Always 1, with the policy's settings as labels.", ("mode", "gpu_pool")), _settings),
-    _of_policy("paused", "1 while the policy is paused by its annotation.", lambda policy, _: policy.paused),
-    _of_policy("decision_timestamp_seconds", "When the last decision was made.", lambda _, made: made.time_s),
-    (FALLBACK_ACTIVE, lambda _, made: [((), made.fallback is not None)]),
-    (FALLBACK_REASON, _fallback_reason),
-    (NOTE, _notes),
+POLICY_METRICS = (
+    Metric("policy_info", "Always 1, with the policy's settings as labels.", ("mode", "gpu_pool")),
+    Metric("paused", "1 while the policy is paused by its annotation."),
+    Metric("decision_timestamp_seconds", "When the last decision was made."),
+    Metric("fallback_active", "1 while the data or the model cannot be trusted."),
+    Metric("fallback_reason", "1 for the cause of the fallback in force; absent otherwise.", ("reason",)),
+    Metric("note", "1 for each finding that causes no fallback, such as Unschedulable.", ("reason",)),
     # The objective.
-    (Metric("objective_latency_seconds", "The longest acceptable latency.", ("latency",)), _objectives),
-    _of_policy(
-        "objective_attainment_ratio",
-        "The share of requests that must meet every limit.",
-        lambda policy, _: policy.spec.objective.attainment,
-    ),
-    _of_policy(
-        "objective_window_seconds",
-        "The period that the attainment and the error budget cover.",
-        lambda policy, _: policy.spec.objective.window_s,
-    ),
-    _of_policy(
-        "attainment_ratio",
-        "The estimated share of requests that met every limit over the objective's window.",
-        lambda _, made: made.attainment,
-    ),
-    _of_policy(
-        "attainment_lower_bound_ratio",
-        "The lowest attainment that the histogram buckets allow.",
-        lambda _, made: made.attainment_bounds[0] if made.attainment_bounds else None,
-    ),
-    _of_policy(
-        "attainment_upper_bound_ratio",
-        "The highest attainment that the histogram buckets allow.",
-        lambda _, made: made.attainment_bounds[1] if made.attainment_bounds else None,
-    ),
-    _of_policy(
-        "attainment_coverage_ratio",
-        "The share of requests whose latency was observed.",
-        lambda _, made: made.attainment_coverage,
-    ),
-    _of_policy(
-        "error_budget_remaining_ratio",
-        "The share of the window's error budget that is left; below 0 when the objective is missed.",
-        lambda _, made: made.error_budget_left,
-    ),
-    _of_policy(
-        "miss_price_gpu_seconds",
-        "What the planner would now spend to save one request from missing.",
-        lambda _, made: made.miss_price,
-    ),
-    # Replicas and GPUs.
-    _of_component("desired_replicas", "The count that the planner decided on.", lambda part: part.target),
-    _of_component("ready_replicas", "Replicas that serve now.", lambda part: part.ready),
-    _of_component("current_replicas", "The count in the workload's spec.", lambda part: part.current),
-    _of_component(
-        "proposed_replicas",
-        "The count that was proposed before any guard changed it.",
-        lambda part: part.adjustments[0].after if part.adjustments else None,
-    ),
-    (Metric("limited_by", "1 for each guard that changed the proposed count.", ("component", "reason")), _guards),
-    (Metric("min_replicas", "The policy's minReplicas.", ("component",)), _minimums),
-    (Metric("max_replicas", "The policy's maxReplicas.", ("component",)), _maximums),
-    _of_component("gpus", "The GPUs that the workload's current count needs.", _gpus),
-    _of_policy("gpu_budget", "The policy's gpuBudget.max.", lambda policy, _: policy.spec.gpu_budget.max),
-    _of_component("startup_seconds", "How long a new replica takes to serve.", lambda part: part.startup_s, _highest),
-    # Cost.
-    _of_policy(
-        "cost_per_hour",
-        "What the replicas that hold GPUs cost, by costPerHour or else in GPUs.",
-        lambda _, made: made.cost_per_hour,
-    ),
-    _of_policy(
-        "cost_per_million_tokens",
-        "That cost, over the input and output tokens now served.",
-        lambda _, made: made.cost_per_million_tokens,
-    ),
-    # Demand.
-    _of_component(
-        "demand_tokens_per_second",
-        "Arriving work: uncached input for prefill, output for decode, and both for aggregated.",
-        lambda part: part.demand_tokens_per_s,
-        _highest,
-    ),
-    _of_component(
-        "forecast_tokens_per_second",
-        "The demand expected one start-up time from now.",
-        lambda part: part.forecast_tokens_per_s,
-        _highest,
-    ),
-    # The rule.
-    _of_rule("headroom_ratio", "The capacity that is kept within the objective, over the load.", lambda r: r.headroom),
-    _of_rule("margin_ratio", "The factor in that headroom that the error budget sets.", lambda r: r.margin),
-    _of_rule("spare_replicas", "Replicas that are kept beyond the headroom.", lambda r: r.spare),
-    _of_rule("average_seconds", "The memory of the moving average of the load.", lambda r: r.memory_s),
-    _of_rule("hold_seconds", "How long a peak of that average is kept.", lambda r: r.hold_s),
-    _of_rule("period_seconds", "The period from which rises are expected; absent without one.", lambda r: r.period_s),
-    _of_rule("replayed_seconds", "The history that was replayed to choose the rule.", lambda r: r.replayed_s),
-    _of_rule("replayed_attainment_ratio", "The attainment in that replay.", lambda r: r.replayed_attainment),
-    _of_rule("replayed_replicas", "The mean count in that replay.", lambda r: r.replayed_replicas),
+    Metric("objective_latency_seconds", "The longest acceptable latency.", ("latency",)),
+    Metric("objective_attainment_ratio", "The share of requests that must meet every limit."),
+    Metric("objective_window_seconds", "The period that the attainment and the error budget cover."),
+    Metric("attainment_ratio", "The estimated share of requests that met every limit over the objective's window."),
+    Metric("attainment_lower_bound_ratio", "The lowest attainment that the histogram buckets allow."),
+    Metric("attainment_upper_bound_ratio", "The highest attainment that the histogram buckets allow."),
+    Metric("attainment_coverage_ratio", "The share of requests whose latency was observed."),
+    Metric("error_budget_remaining_ratio", "The share of the error budget that is left; below 0 when overspent."),
+    Metric("miss_price_gpu_seconds", "What the planner would now spend to save one request from missing."),
+    Metric("requests_total", "Requests that arrived while their misses could be estimated.", kind="counter"),
+    Metric("missed_requests_total", "Requests estimated to have missed the objective.", kind="counter"),
+    # Replicas, GPUs and cost.
+    Metric("desired_replicas", "The count that the planner decided on.", _COMPONENT),
+    Metric("ready_replicas", "Replicas that serve now.", _COMPONENT),
+    Metric("current_replicas", "The count in the workload's spec.", _COMPONENT),
+    Metric("proposed_replicas", "The count that was proposed before any guard changed it.", _COMPONENT),
+    Metric("stalled_replicas", "Replicas that were asked for and are not on their way.", _COMPONENT),
+    Metric("limited_by", "1 for each guard that changed the proposed count.", ("component", "reason")),
+    Metric("min_replicas", "The policy's minReplicas.", _COMPONENT),
+    Metric("max_replicas", "The policy's maxReplicas.", _COMPONENT),
+    Metric("writes_total", "Writes of a count: succeeded, conflict or failed.", ("component", "result"), "counter"),
+    Metric("startup_seconds", "How long a new replica takes to serve.", _COMPONENT),
+    Metric("gpus", "The GPUs that the workload's current count needs.", _COMPONENT),
+    Metric("held_gpus", "The GPUs that its pods hold now, starting and draining ones too.", _COMPONENT),
+    Metric("gpu_budget", "The policy's gpuBudget.max."),
+    Metric("cost_per_hour", "What the replicas that hold GPUs cost, or their GPUs if no workload has a costPerHour."),
+    Metric("cost_per_million_tokens", "That cost, over the input and output tokens now served."),
+    # Demand, and the rule that sizes for it.
+    Metric("demand_tokens_per_second", "Uncached input for prefill, output for decode, or their sum.", _COMPONENT),
+    Metric("forecast_tokens_per_second", "The demand expected one start-up time from now.", _COMPONENT),
+    Metric("rule_headroom_ratio", "The capacity that is kept within the objective, over the load.", _COMPONENT),
+    Metric("rule_margin_ratio", "The factor in that headroom that the error budget sets.", _COMPONENT),
+    Metric("rule_spare_replicas", "Replicas that are kept beyond the headroom.", _COMPONENT),
+    Metric("rule_average_seconds", "The time constant of the moving average of the load.", _COMPONENT),
+    Metric("rule_hold_seconds", "How long a peak of that average is kept.", _COMPONENT),
+    Metric("rule_period_seconds", "The period from which rises are expected; absent without one.", _COMPONENT),
+    Metric("rule_replayed_seconds", "The history that was replayed to choose the rule.", _COMPONENT),
+    Metric("rule_replayed_attainment_ratio", "The attainment in that replay.", _COMPONENT),
+    Metric("rule_replayed_replicas", "The mean count in that replay.", _COMPONENT),
     # The model.
-    _of_policy(
-        "model_trusted", "1 once the model predicts well enough to size by.", lambda _, made: made.model_trusted
-    ),
-    _of_latency(
+    Metric("model_trusted", "1 once the model predicts well enough to size by."),
+    Metric(
         "correction_factor",
         "Observed latency over the model's prediction, smoothed and bounded; 1 when it is right or nothing is known.",
-        lambda latency: latency.correction,
+        _LATENCY,
     ),
-    _of_latency("observed_latency_seconds", "The measured mean latency.", lambda latency: latency.observed_s),
-    _of_latency(
-        "predicted_latency_seconds",
-        "The model's mean latency at the present load, before the correction.",
-        lambda latency: latency.predicted_s,
-    ),
-    _of_latency(
-        "model_error_ratio", "The mean relative error of recent predictions.", lambda latency: latency.model_error
-    ),
+    Metric("observed_latency_seconds", "The measured mean latency.", _LATENCY),
+    Metric("predicted_latency_seconds", "The model's mean latency at this load, before the correction.", _LATENCY),
+    Metric("model_error_ratio", "The mean relative error of recent predictions.", _LATENCY),
     # Variants.
-    _of_variant("desired_replicas", "The count decided for one variant.", lambda part: part.target),
-    _of_variant("ready_replicas", "Its replicas that serve now.", lambda part: part.ready),
-    _of_variant("replica_cost_per_hour", "What one of its replicas costs.", lambda part: part.cost_per_hour),
-    _of_variant("load_ratio", "Its share of the component's requests.", lambda part: part.load_share),
-    _of_variant(
-        "capacity_requests_per_second",
-        "What one of its replicas can take within the objective.",
-        lambda part: part.capacity_per_s,
-    ),
-    (
-        Metric("variant_correction_factor", "Its own correction factor.", ("component", "variant", "latency")),
-        _variant_corrections,
-    ),
-    (
-        Metric("variant_reason", "1 for each reason behind its count.", ("component", "variant", "reason")),
-        _variant_reasons,
-    ),
-]
-DECISION_GAUGES = dict(_DECISION_ROWS)
-
-HELD_GPUS = Metric("held_gpus", "The GPUs that its pods hold now, starting and draining ones too.", ("component",))
-STALLED = Metric("stalled_replicas", "Replicas that were asked for and are not on their way.", ("component",))
+    Metric("variant_desired_replicas", "The count decided for one variant.", _VARIANT),
+    Metric("variant_ready_replicas", "Its replicas that serve now.", _VARIANT),
+    Metric("variant_replica_cost_per_hour", "What one of its replicas costs.", _VARIANT),
+    Metric("variant_load_ratio", "Its share of the component's requests.", _VARIANT),
+    Metric("variant_capacity_requests_per_second", "What one of its replicas can take within the objective.", _VARIANT),
+    Metric("variant_correction_factor", "Its own correction factor.", (*_VARIANT, "latency")),
+    Metric("variant_reason", "1 for each reason behind its count.", (*_VARIANT, "reason")),
+)
+CYCLE_DURATION = Metric("cycle_duration_seconds", "How long each cycle over all policies took.", kind="histogram")
+PROCESS_METRICS = (
+    Metric("build_info", "Always 1, with the planner's version as a label.", ("version",)),
+    Metric("leader", "1 on the replica that may write; the label is empty without leader election.", ("lease",)),
+    Metric("interval_seconds", "How often a cycle should run."),
+    Metric("last_cycle_timestamp_seconds", "When the last cycle ended."),
+    CYCLE_DURATION,
+    Metric("errors_total", "Failures in the planner's own work, by reason.", ("reason",), "counter"),
+    Metric("pool_size_gpus", "GPUs in a shared pool.", ("gpu_pool",)),
+    Metric("pool_used_gpus", "GPUs that a shared pool's policies hold.", ("gpu_pool",)),
+)
 
 
-def workload_gauges(decision: Decision, workloads: Workloads) -> dict[Metric, list[Sample]]:
-    held: dict[str, list[Value]] = {}
-    stalled: dict[str, list[Value]] = {}
-    for key, found in workloads.items():
-        known, gpus = found if isinstance(found, Workload) else None, decision.components[key].gpus_per_replica
-        held.setdefault(key.role.value, []).append(known.held * gpus if known and gpus else None)
-        stalled.setdefault(key.role.value, []).append(known.desired - known.expected if known else None)
+def gauges_of(
+    policy: Policy, decision: Decision, workloads: Mapping[WorkloadId, Workload | Missing]
+) -> Iterator[tuple[Series, Value]]:
+    yield ("policy_info", policy.spec.mode, policy.spec.gpu_budget.pool or ""), 1
+    yield from (((name,), value) for name, value in _of_policy(policy, decision).items())
+    yield from ((("objective_latency_seconds", name), limit) for name, limit in policy.spec.objective.limits_s.items())
+    yield from ((("note", note.reason), 1) for note in decision.notes)
+    if decision.fallback:
+        yield ("fallback_reason", decision.fallback.reason), 1
+    for role, settings in policy.spec.components.items():
+        parts = {key: part for key, part in decision.components.items() if key.role is role}
+        of_variants = sum(each.min_replicas for each in settings.variants) if isinstance(settings, Variants) else 0
+        yield ("min_replicas", role), max(settings.min_replicas, of_variants)
+        yield ("max_replicas", role), settings.max_replicas
+        for name, values in _by_name(_summed(part, workloads.get(key)) for key, part in parts.items()):
+            yield (name, role), None if None in values else sum(filter(None, values))
+        for name, values in _by_name(map(_not_summed, parts.values())):
+            yield (name, role), max((value for value in values if value is not None), default=None)
+        for latency in next(iter(parts.values())).latencies:
+            for name, values in _by_name(_of_latency(part.latencies[latency]) for part in parts.values()):
+                yield (name, role, latency), _mean(values, [part.load_share for part in parts.values()])
+    for key, part in decision.components.items():
+        yield from ((("limited_by", key.role, guard.reason), 1) for guard in part.adjustments[1:])
+        if key.variant:
+            yield from _of_variant((key.role, key.variant), part)
+
+
+def _of_policy(policy: Policy, decision: Decision) -> dict[str, Value]:
+    lowest, highest = decision.attainment_bounds or (None, None)
     return {
-        metric: [((role,), _total(values)) for role, values in by_role.items()]
-        for metric, by_role in ((HELD_GPUS, held), (STALLED, stalled))
+        "paused": policy.paused,
+        "decision_timestamp_seconds": decision.time_s,
+        "fallback_active": decision.fallback is not None,
+        "objective_attainment_ratio": policy.spec.objective.attainment,
+        "objective_window_seconds": policy.spec.objective.window_s,
+        "attainment_ratio": decision.attainment,
+        "attainment_lower_bound_ratio": lowest,
+        "attainment_upper_bound_ratio": highest,
+        "attainment_coverage_ratio": decision.attainment_coverage,
+        "error_budget_remaining_ratio": decision.error_budget_left,
+        "miss_price_gpu_seconds": decision.miss_price,
+        "gpu_budget": policy.spec.gpu_budget.max,
+        "cost_per_hour": decision.cost_per_hour,
+        "cost_per_million_tokens": decision.cost_per_million_tokens,
+        "model_trusted": decision.model_trusted,
     }
 
 
-REQUESTS = Metric("requests_total", "Requests that arrived while their misses could be estimated.", kind="counter")
-MISSED_REQUESTS = Metric("missed_requests_total", "Requests estimated to have missed the objective.", kind="counter")
-WRITES = Metric(
-    "writes_total",
-    "Attempts to change a replica count, by result: succeeded, conflict or failed.",
-    ("component", "result"),
-    kind="counter",
-)
-POLICY_METRICS = (*DECISION_GAUGES, HELD_GPUS, STALLED, REQUESTS, MISSED_REQUESTS, WRITES)
+def _summed(part: ComponentDecision, found: Workload | Missing | None) -> dict[str, Value]:
+    """A component has the total of its workloads' values, which is unknown if one of them is."""
+    workload, gpus = found if isinstance(found, Workload) else None, part.gpus_per_replica
+    return {
+        "desired_replicas": part.target,
+        "ready_replicas": part.ready,
+        "current_replicas": part.current,
+        "proposed_replicas": part.adjustments[0].after if part.adjustments else None,
+        "stalled_replicas": workload.desired - workload.expected if workload else None,
+        "gpus": part.current * gpus if part.current is not None and gpus else None,
+        "held_gpus": workload.held * gpus if workload and gpus else None,
+    }
 
-BUILD_INFO = Metric("build_info", "Always 1, with the planner's version as a label.", ("version",))
-LEADER = Metric("leader", "1 on the replica that may write; the label is empty without leader election.", ("lease",))
-INTERVAL = Metric("interval_seconds", "How often a cycle should run.")
-LAST_CYCLE = Metric("last_cycle_timestamp_seconds", "When the last cycle ended.")
-CYCLE_DURATION = Metric("cycle_duration_seconds", "How long each cycle over all policies took.", kind="histogram")
-ERRORS = Metric("errors_total", "Failures in the planner's own work, by reason.", ("reason",), kind="counter")
-POOL_SIZE = Metric("pool_size_gpus", "GPUs in a shared pool.", ("gpu_pool",))
-POOL_USED = Metric("pool_used_gpus", "GPUs that a shared pool's policies hold.", ("gpu_pool",))
-PROCESS_METRICS = (BUILD_INFO, LEADER, INTERVAL, LAST_CYCLE, CYCLE_DURATION, ERRORS, POOL_SIZE, POOL_USED)
+
+def _not_summed(part: ComponentDecision) -> dict[str, Value]:
+    """A component has the highest of its workloads' values."""
+    rule = part.rule
+    return {
+        "startup_seconds": part.startup_s,
+        "demand_tokens_per_second": part.demand_tokens_per_s,
+        "forecast_tokens_per_second": part.forecast_tokens_per_s,
+        "rule_headroom_ratio": rule.headroom if rule else None,
+        "rule_margin_ratio": rule.margin if rule else None,
+        "rule_spare_replicas": rule.spare if rule else None,
+        "rule_average_seconds": rule.memory_s if rule else None,
+        "rule_hold_seconds": rule.hold_s if rule else None,
+        "rule_period_seconds": rule.period_s if rule else None,
+        "rule_replayed_seconds": rule.replayed_s if rule else None,
+        "rule_replayed_attainment_ratio": rule.replayed_attainment if rule else None,
+        "rule_replayed_replicas": rule.replayed_replicas if rule else None,
+    }
+
+
+def _of_latency(estimate: LatencyEstimate) -> dict[str, Value]:
+    return {
+        "correction_factor": estimate.correction,
+        "observed_latency_seconds": estimate.observed_s,
+        "predicted_latency_seconds": estimate.predicted_s,
+        "model_error_ratio": estimate.model_error,
+    }
+
+
+def _of_variant(labels: tuple[str, str], part: ComponentDecision) -> Iterator[tuple[Series, Value]]:
+    yield ("variant_desired_replicas", *labels), part.target
+    yield ("variant_ready_replicas", *labels), part.ready
+    yield ("variant_replica_cost_per_hour", *labels), part.cost_per_hour
+    yield ("variant_load_ratio", *labels), part.load_share
+    yield ("variant_capacity_requests_per_second", *labels), part.capacity_per_s
+    yield from ((("variant_correction_factor", *labels, name), one.correction) for name, one in part.latencies.items())
+    yield from ((("variant_reason", *labels, adjustment.reason), 1) for adjustment in part.adjustments)
+
+
+def _by_name(workloads: Iterable[dict[str, Value]]) -> list[tuple[str, list[Value]]]:
+    rows = list(workloads)
+    return [(name, [row[name] for row in rows]) for name in rows[0]]
+
+
+def _mean(values: list[Value], shares: list[Value]) -> Value:
+    """Weighted by the variants' shares of the load, or equally while none has a share."""
+    weights = [share or 0.0 for value, share in zip(values, shares, strict=True) if value is not None]
+    known = [value for value in values if value is not None]
+    return fmean(known, weights if any(weights) else None) if known else None

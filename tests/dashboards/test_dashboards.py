@@ -71,7 +71,7 @@ def test_panels_fill_the_grid_without_overlap(dashboard):
 @pytest.mark.parametrize("name", ["policy"])
 def test_each_query_on_variants_gives_the_labels_of_its_legend(panels):
     exporter, time_s = Exporter(interval_s=15), 1_700_000_000
-    exporter.publish(MIXED_POLICY, MIXED)
+    exporter.publish(MIXED_POLICY, MIXED, {})
     lines = exporter.render()[0].decode().splitlines()
     targets = [target for panel in panels for target in panel["targets"] if "sla_planner_variant_" in target["expr"]]
     assert targets

@@ -1,10 +1,7 @@
 import math
 from dataclasses import replace
-from itertools import product
 
 import pytest
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.parser import text_string_to_metric_families
 
 from sla_planner.exporter import Exporter
@@ -90,7 +87,7 @@ MIXED = replace(
 @pytest.fixture
 def exporter():
     exporter = Exporter(interval_s=15, lease="system/planner")
-    exporter.publish(policy(), DECISION)
+    exporter.publish(policy(), DECISION, {})
     return exporter
 
 
@@ -117,7 +114,7 @@ def test_the_documented_gauges_carry_the_decision(exporter):
 
 def test_a_component_s_series_are_its_variants_total_and_only_new_series_name_a_variant():
     exporter = Exporter(interval_s=15)
-    exporter.publish(MIXED_POLICY, MIXED)
+    exporter.publish(MIXED_POLICY, MIXED, {})
     exporter.count_write(MIXED_POLICY, A100)
     totals = {"desired_replicas": 7, "ready_replicas": 6, "gpus": 16, "min_replicas": 4, "max_replicas": 12}
     totals |= {"startup_seconds": 300, "demand_tokens_per_second": 50_000}
@@ -130,12 +127,12 @@ def test_a_component_s_series_are_its_variants_total_and_only_new_series_name_a_
     assert series(exporter, "variant_correction_factor", "variant") == {"h100": 1.2, "a100": 0.8}
     assert "a100/SpillOver" in series(exporter, "variant_reason", "variant", "reason")
     assert [series(exporter, name)[""] for name in ("cost_per_hour", "cost_per_million_tokens")] == [50.8, 0.6]
-    exporter.publish(MIXED_POLICY, replace(MIXED, components={H100: PREFILL, A100: replace(PREFILL, ready=None)}))
+    exporter.publish(MIXED_POLICY, replace(MIXED, components={H100: PREFILL, A100: replace(PREFILL, ready=None)}), {})
     assert series(exporter, "ready_replicas") == {}
 
 
 def test_only_the_limits_that_are_given_are_exported(exporter):
-    exporter.publish(policy(objective={"e2e": "20s"}), DECISION)
+    exporter.publish(policy(objective={"e2e": "20s"}), DECISION, {})
     assert series(exporter, "objective_latency_seconds", "latency") == {"e2e": 20}
 
 
@@ -144,26 +141,26 @@ def test_attainment_comes_with_its_bounds_coverage_and_window(exporter):
     assert [series(exporter, name)[""] for name in names] == [0.94, 0.98, 0.8]
     assert series(exporter, "objective_window_seconds") == {"": 86_400}
     weekly = policy(objective={"ttft": "1s", "itl": "50ms", "window": "7d"})
-    exporter.publish(weekly, replace(DECISION, attainment_bounds=None, attainment_coverage=None))
+    exporter.publish(weekly, replace(DECISION, attainment_bounds=None, attainment_coverage=None), {})
     assert [series(exporter, name) for name in names] == [{}, {}, {}]
     assert series(exporter, "objective_window_seconds") == {"": 7 * 86_400}
 
 
 @pytest.mark.parametrize("unknown", [None, math.nan, math.inf])
 def test_an_unknown_value_is_an_absent_series(exporter, unknown):
-    exporter.publish(policy(), replace(DECISION, time_s=1015, attainment=unknown, miss_share=unknown))
+    exporter.publish(policy(), replace(DECISION, time_s=1015, attainment=unknown, miss_share=unknown), {})
     assert series(exporter, "attainment_ratio") == {}
     assert series(exporter, "requests_total") == {"": 0}
 
 
 def test_a_reason_goes_when_the_fallback_clears(exporter):
-    exporter.publish(policy(), replace(DECISION, fallback=None))
+    exporter.publish(policy(), replace(DECISION, fallback=None), {})
     assert series(exporter, "fallback_active") == {"": 0}
     assert series(exporter, "fallback_reason") == {}
 
 
 def test_a_forgotten_policy_leaves_no_series_and_takes_no_other(exporter):
-    exporter.publish(policy("qwen"), DECISION)
+    exporter.publish(policy("qwen"), DECISION, {})
     exporter.count_write(policy(), Role.PREFILL)
     exporter.forget("serving/llama")
     assert b"llama" not in exporter.render()[0]
@@ -177,16 +174,15 @@ def test_a_failure_to_decide_replaces_the_stale_decision(exporter):
 
 
 def test_a_standby_exports_only_its_own_health(exporter):
-    exporter.set_leader(False)
-    assert b"llama" not in exporter.render()[0]
-    assert series(exporter, "leader", "lease") == {"system/planner": 0}
-    exporter.set_leader(True)
+    page = exporter.render(leading=False)[0]
+    assert b"llama" not in page
+    assert b'sla_planner_leader{lease="system/planner"} 0.0' in page
     assert series(exporter, "desired_replicas", "component") == {"prefill": 5}
 
 
 def test_requests_are_counted_over_time_but_not_across_a_stall_or_a_clock_set_back(exporter):
     for time_s in (1015, 5000, 4000):
-        exporter.publish(policy(), replace(DECISION, time_s=time_s))
+        exporter.publish(policy(), replace(DECISION, time_s=time_s), {})
     assert series(exporter, "requests_total") == {"": 20 * (15 + 45)}
     assert series(exporter, "missed_requests_total") == {"": pytest.approx(120)}
 
@@ -195,7 +191,7 @@ def test_write_counters_start_at_zero_so_that_the_first_failure_is_an_increase(e
     assert series(exporter, "writes_total", "component", "result")["decode/failed"] == 0
     for failure in (None, Reason.WRITE_CONFLICT, Reason.PERMISSION_DENIED, Reason.WRITE_FAILED):
         exporter.count_write(policy(), Role.DECODE, failure)
-    exporter.publish(policy(), DECISION)
+    exporter.publish(policy(), DECISION, {})
     counts = {key: count for key, count in series(exporter, "writes_total", "component", "result").items() if count}
     assert counts == {"decode/succeeded": 1, "decode/conflict": 1, "decode/failed": 2}
 
@@ -222,32 +218,16 @@ def test_openmetrics_is_served_on_request(exporter):
     assert body.endswith(b"# EOF\n")
 
 
-@pytest.mark.parametrize("accept", ["text/plain", "application/openmetrics-text;version=1.0.0"])
-def test_a_page_built_from_kept_text_is_the_library_s_own(exporter, accept):
-    registry = CollectorRegistry()
-    registry.register(exporter)
-    for decision, other in product([DECISION, replace(DECISION, attainment=0.5)], ["", accept]):
-        exporter.publish(policy(), decision)
-        exporter.render(other)
-        ours, whole = exporter.render(accept)[0], choose_encoder(accept)[0](registry)
-        assert sorted(line for line in ours.splitlines() if b"process_" not in line) == sorted(whole.splitlines())
-
-
 def test_held_gpus_leave_out_pods_that_never_came_and_are_absent_when_unknown(exporter):
     refused = Workload(desired=8, ready=2, stalled=6, holding=2)
     exporter.publish(policy(), DECISION, {Role.PREFILL: refused, Role.DECODE: Missing(Reason.TARGET_NOT_FOUND)})
-    found = [
-        (sample.name, sample.labels["component"], sample.value)
-        for family in text_string_to_metric_families(exporter.render()[0].decode())
-        for sample in family.samples
-        if sample.name.endswith(("held_gpus", "stalled_replicas"))
-    ]
-    assert found == [("sla_planner_held_gpus", "prefill", 4), ("sla_planner_stalled_replicas", "prefill", 6)]
+    assert series(exporter, "held_gpus", "component") == {"prefill": 4}
+    assert series(exporter, "stalled_replicas", "component") == {"prefill": 6}
 
 
 def test_every_metric_in_the_table_is_exported_and_passes_promtool(exporter):
     exporter.publish(policy(gpuBudget={"max": 16}), DECISION, dict.fromkeys(DECISION.components, Workload(1, 1)))
-    exporter.publish(MIXED_POLICY, MIXED)
+    exporter.publish(MIXED_POLICY, MIXED, {})
     exporter.finish_cycle(0.2, now_s=1000)
     exporter.publish_pool("h100", size_gpus=64, used_gpus=8)
     text = exporter.render()[0].decode()

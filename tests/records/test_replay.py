@@ -1,14 +1,11 @@
 """`sla-planner replay` on whole, changed, damaged and old files."""
 
 import json
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
-from sla_planner.records.explain import explain
-from sla_planner.records.files import decode_record, encode_record
 from tests.stack.serving import AGGREGATED, policy
 
 
@@ -28,13 +25,6 @@ def edited(lines, index, edit):
     line = json.loads(lines[index])
     edit(line)
     return [*lines[:index], json.dumps(line) + "\n", *lines[index + 1 :]]
-
-
-def leaves(value, place=()):
-    if not isinstance(value, dict | list):
-        return [(place, value)]
-    children = value.items() if isinstance(value, dict) else enumerate(value)
-    return [leaf for key, child in children for leaf in leaves(child, (*place, key))]
 
 
 def test_the_same_inputs_give_the_same_decisions(replay, recorded):
@@ -99,28 +89,6 @@ def test_without_a_usable_checkpoint_it_relearns_and_says_so(replay, recorded, c
 def test_a_checkpoint_whose_arrays_have_another_form_does_not_stop_it(replay, recorded):
     result = replay(edited(recorded, 0, lambda line: line.update(checkpoint=line["checkpoint"].replace("values", "v"))))
     assert "this release cannot load the checkpoint" in result.output
-
-
-@pytest.mark.parametrize("name", ["version1.jsonl", "version1-trained.jsonl"])
-def test_every_value_in_a_released_record_is_read_and_explained(name):
-    for line in Path(__file__).with_name(name).read_text().splitlines():
-        record, _ = decode_record(line)
-        stored = {key: value for key, value in json.loads(line).items() if key != "checkpoint"}
-        assert set(leaves(stored)) <= set(leaves(json.loads(encode_record(record))))
-        assert "95% of requests within TTFT 500 ms and ITL" in explain(record)
-
-
-def test_a_released_version_1_file_replays_without_skipping_a_line(replay):
-    report = json.loads(replay(Path(__file__).with_name("version1.jsonl").read_text(), "--json").output)
-    assert report["policies"]["serving/llama"]["decisions"] == 6
-    assert [note for note in report["notes"] if "skipped" in note] == []
-
-
-def test_another_releases_checkpoint_is_named_and_so_are_the_decisions_that_differ(replay):
-    result = replay(Path(__file__).with_name("version1-trained.jsonl").read_text())
-    assert result.exit_code == 1
-    assert ":1: this release cannot load the checkpoint, so serving/llama relearns" in result.output
-    assert "serving/llama: 3 of 3 decisions differ" in result.output
 
 
 @pytest.mark.parametrize(

@@ -132,8 +132,7 @@ def _open_source(
 
 
 def _scrape(exporter: Exporter, leading: Callable[[], bool], accept: str) -> tuple[bytes, str]:
-    exporter.set_leader(leading())  # checked at each scrape, so that two planners never export the same policy
-    return exporter.render(accept)
+    return exporter.render(accept, leading())
 
 
 def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], health: Health, exporter: Exporter) -> None:

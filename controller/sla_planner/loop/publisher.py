@@ -21,28 +21,13 @@ from sla_planner.loop.status import (
 )
 from sla_planner.loop.tracked import Tracked
 from sla_planner.planning import Cause, Decision, Missing, Reason, State, describe
+from sla_planner.planning.reasons import EXPECTED, OF_EDITS, WARNING_NOTES
 from sla_planner.records.files import Record, Recorder
 
 _log = logging.getLogger(__name__)
 
 _WARNING_GAP_S = 600.0  # a lasting problem is reported again this often, well within the hour for which Events are kept
 _DRIFT_GAP_S = 300.0  # attainment and messages drift all the time; at 500 policies this makes two writes a second
-_NOT_PROBLEMS = (Reason.LEARNING, Reason.RECOVERING, Reason.PAUSED, Reason.WAITING_FOR_GPUS)
-_OF_EDITS = (Reason.INVALID_POLICY, Reason.REPLICAS_LEFT_BEHIND)  # a new message is of a new edit, and is told at once
-_NOTED_PROBLEMS = (
-    *_OF_EDITS,
-    Reason.UNSCHEDULABLE,
-    Reason.PODS_REFUSED,
-    Reason.SCHEDULING_GATED,
-    Reason.POD_NOT_STARTING,
-    Reason.POD_NOT_STOPPING,
-    Reason.STREAMS_CUT,
-    Reason.OBJECTIVE_UNREACHABLE,
-    Reason.POD_STUCK,
-    Reason.PHANTOM_QUEUE,
-    Reason.VARIANT_TOO_SLOW,
-    Reason.ROUTING_WASTES_MIX,
-)
 
 
 class Publisher:
@@ -131,7 +116,7 @@ class Publisher:
         """Log it and send an Event, unless that was done lately for the same reason."""
         now, occasion, key = time.monotonic(), (reason, self._leading()), tracked.entry.key
         told_at, told = tracked.told_at.get(occasion, (-math.inf, ""))
-        if now - told_at < _WARNING_GAP_S and (reason not in _OF_EDITS or message == told):
+        if now - told_at < _WARNING_GAP_S and (reason not in OF_EDITS or message == told):
             return
         tracked.told_at[occasion] = now, message
         _log.log(level, "%s: %s: %s", key, reason, message, exc_info=error, extra={"policy": key, "reason": reason})
@@ -153,6 +138,6 @@ class Publisher:
 
 
 def _problems(decision: Decision, obstacle: Cause | None) -> list[Cause]:
-    noted = [note for note in decision.notes if note.reason in _NOTED_PROBLEMS]
+    noted = [note for note in decision.notes if note.reason in WARNING_NOTES]
     causes = filter(None, [obstacle, decision.fallback, *limits_of(decision), *noted])
-    return [cause for cause in causes if cause.reason not in _NOT_PROBLEMS]
+    return [cause for cause in causes if cause.reason not in EXPECTED]

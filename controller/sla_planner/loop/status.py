@@ -7,19 +7,10 @@ from typing import NamedTuple
 from sla_planner.kube.client.api import Json
 from sla_planner.kube.policies import PolicyResource
 from sla_planner.planning import Cause, ComponentDecision, Decision, Reason
+from sla_planner.planning.reasons import LIMITS, NOT_ARRIVING, STALLS
 from sla_planner.policy import Mode, Policy, WorkloadId
 from sla_planner.words import duration
 
-# What holds a count below what the objective needs, or stops it from moving at all.
-_LIMITS = (
-    Reason.AT_MAXIMUM,
-    Reason.GPU_BUDGET,
-    Reason.WAITING_FOR_GPUS,
-    Reason.GPU_COUNT_UNKNOWN,
-    Reason.REPLICAS_UNUSED,
-    Reason.PAUSED,
-)
-_NOT_ARRIVING = (Reason.PODS_REFUSED, Reason.SCHEDULING_GATED, Reason.UNSCHEDULABLE, Reason.POD_NOT_STARTING)
 _MODES = {
     Mode.SCALE: "The planner sets the replica counts.",
     Mode.DRY_RUN: "The planner decides, but writes no replica count.",
@@ -50,7 +41,7 @@ def decided_status(resource: PolicyResource, policy: Policy, decision: Decision,
         "ObjectiveMet": objective_met(policy, decision),
         "Fallback": Condition.of(True, decision.fallback) if decision.fallback else sound,
         "ScalingLimited": Condition.of(True, limits[0]) if limits else within,
-        "PodsStalled": _noted(decision, *_NOT_ARRIVING, Reason.POD_NOT_STOPPING) or moving,
+        "PodsStalled": _noted(decision, *STALLS) or moving,
         "StreamsAtRisk": _noted(decision, Reason.STREAMS_CUT) or draining,
     }
     status = _status(resource, conditions)
@@ -118,12 +109,12 @@ def _shortage(decision: Decision) -> Cause | None:
     """Why pods do not come, if replicas are lacking. A variant lacks none once the others have taken its load."""
     for key, part in decision.components.items():
         if part.target is not None and (part.ready or 0) < min(part.target, _wanted(part) if key.variant else math.inf):
-            return next((note for note in decision.notes if note.reason in _NOT_ARRIVING), None)
+            return next((note for note in decision.notes if note.reason in NOT_ARRIVING), None)
     return None
 
 
 def _limit(part: ComponentDecision) -> Reason | None:
-    return next((guard.reason for guard in reversed(part.adjustments[1:]) if guard.reason in _LIMITS), None)
+    return next((guard.reason for guard in reversed(part.adjustments[1:]) if guard.reason in LIMITS), None)
 
 
 def _wanted(part: ComponentDecision) -> int:

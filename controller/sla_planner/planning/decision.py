@@ -6,7 +6,7 @@ Decision records store these types, so a field is never renamed and a new one ha
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from sla_planner.planning.reasons import Reason
+from sla_planner.planning.reasons import URGENT_NOTES, Reason
 from sla_planner.planning.snapshot import Cause
 from sla_planner.policy import Policy, Role, WorkloadId
 
@@ -18,16 +18,6 @@ LATENCIES: dict[Role, tuple[Latency, ...]] = {
     Role.DECODE: ("itl",),
     Role.AGGREGATED: ("ttft", "itl"),
 }
-_URGENT_NOTES = (
-    Reason.UNSCHEDULABLE,
-    Reason.PODS_REFUSED,
-    Reason.SCHEDULING_GATED,
-    Reason.POD_NOT_STARTING,
-    Reason.POD_NOT_STOPPING,
-    Reason.OBJECTIVE_UNREACHABLE,
-    Reason.POD_STUCK,
-    Reason.PHANTOM_QUEUE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +145,7 @@ def describe(policy: Policy, decision: Decision) -> str:
         clauses = [_component(role, part) for role, part in parts.items() if part.adjustments]
         clauses += [f"in fallback {_cause(decision.fallback)}"] if decision.fallback else []
     shrinks = any((part.target or 0) < (part.current or 0) for part in parts.values())
-    urgent = (*_URGENT_NOTES, Reason.STREAMS_CUT) if shrinks else _URGENT_NOTES
+    urgent = (*URGENT_NOTES, Reason.STREAMS_CUT) if shrinks else URGENT_NOTES
     clauses += [_cause(note) for note in decision.notes if note.reason in urgent]
     return " ".join(f"{policy.key}: {' | '.join(clauses)}".split())
 

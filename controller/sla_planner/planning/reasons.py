@@ -1,5 +1,6 @@
 """Every reason that the planner gives. The names are stable: alerts, Events and runbooks refer to them."""
 
+import re
 from enum import StrEnum
 
 
@@ -12,6 +13,16 @@ class Reason(StrEnum):
         reason = str.__new__(cls, value)
         reason._value_ = value
         reason.advice = advice
+        return reason
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason | None":
+        """A decision record may hold a reason of another release. It keeps its name, and is not one of the members."""
+        if not (isinstance(value, str) and re.fullmatch("[A-Z][A-Za-z0-9]*", value)):
+            return None
+        reason = str.__new__(cls, value)
+        reason._name_ = reason._value_ = value
+        reason.advice = "Another release recorded this reason; see that release's manual."
         return reason
 
     @property
@@ -101,3 +112,25 @@ class Reason(StrEnum):
     EXTRAPOLATING = "Extrapolating", "The load is beyond what the model has seen, so it is approached in steps."
     TTFT_ESTIMATED = "TtftEstimated", "No frontend measures TTFT, so it is built from the components' own timings."
     STARTUP_ASSUMED = "StartupAssumed", "No pod has shown its start-up time yet; set startupTime if the guess is off."
+
+
+# Why a replica that was asked for is not on its way, and with them why a pod does not come or does not go.
+NOT_ARRIVING = (Reason.PODS_REFUSED, Reason.SCHEDULING_GATED, Reason.UNSCHEDULABLE, Reason.POD_NOT_STARTING)
+STALLS = (*NOT_ARRIVING, Reason.POD_NOT_STOPPING)
+# The notes that each cycle's log line repeats.
+URGENT_NOTES = (*STALLS, Reason.OBJECTIVE_UNREACHABLE, Reason.POD_STUCK, Reason.PHANTOM_QUEUE)
+# What an edit of a policy can cause.
+OF_EDITS = (Reason.INVALID_POLICY, Reason.REPLICAS_LEFT_BEHIND)
+# The notes that get a warning and an Event.
+WARNING_NOTES = (*URGENT_NOTES, *OF_EDITS, Reason.STREAMS_CUT, Reason.VARIANT_TOO_SLOW, Reason.ROUTING_WASTES_MIX)
+# The fallbacks and limits that get none: they end by themselves, or the operator chose them.
+EXPECTED = (Reason.LEARNING, Reason.RECOVERING, Reason.PAUSED, Reason.WAITING_FOR_GPUS)
+# The guards that hold a count below what the objective needs, or stop it from moving at all.
+LIMITS = (
+    Reason.AT_MAXIMUM,
+    Reason.GPU_BUDGET,
+    Reason.WAITING_FOR_GPUS,
+    Reason.GPU_COUNT_UNKNOWN,
+    Reason.REPLICAS_UNUSED,
+    Reason.PAUSED,
+)
