@@ -133,11 +133,17 @@ def policy_file(tmp_path):
 
 
 @pytest.fixture
-def doctor(command, policy_file):
-    """Runs `doctor --json` on a policy, its text or other arguments, and gives the worst check of each name."""
+def doctor(command, policy_file, monkeypatch):
+    """Runs `doctor --json` on a policy, its text or other arguments, and gives the worst check of each name.
 
-    def doctor(policy=None, args=(), **servers):
-        result = command("doctor", *(args or ("--policy", policy_file(policy))), "--json", **servers)
+    Learning from the history is half of its work, so that is done only for a test that asks.
+    """
+
+    def doctor(policy=None, args=(), history=False, **servers):
+        with monkeypatch.context() as patch:
+            if not history:
+                patch.setattr("sla_planner.checks.doctor._HISTORY_S", 0)
+            result = command("doctor", *(args or ("--policy", policy_file(policy))), "--json", **servers)
         report = json.loads(result.stdout)
         checks = sorted(report["checks"], key=lambda check: ["skip", "ok", "warn", "fail"].index(check["status"]))
         assert (result.exit_code, report["ok"]) == ((1, False) if checks[-1]["status"] == "fail" else (0, True))

@@ -5,6 +5,7 @@ import ssl
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from tests.kube.objects import LEAST_PERMISSIONS, POLICY_CRD, custom, grant, limit_pods, open_crd, policy_for
 from tests.stack import deployment, free_port, wait_for
@@ -27,7 +28,9 @@ def applied(cluster, namespace, resource):
     try:
         yield
     finally:
-        cluster.kubectl("delete", resource["kind"], resource["metadata"]["name"], "--namespace", namespace)
+        plural = "slapolicies" if resource["kind"] == "SLAPolicy" else f"{resource['kind'].lower()}s"
+        path = f"/apis/{resource['apiVersion']}/namespaces/{namespace}/{plural}/{resource['metadata']['name']}"
+        cluster.request("DELETE", path).raise_for_status()
 
 
 def retargeted(policy, name):
@@ -36,7 +39,7 @@ def retargeted(policy, name):
 
 
 def test_a_sound_setup_passes_and_shows_each_signal(doctor, llama, backfilled, scraped_until_s):
-    checks = doctor(llama.policy())
+    checks = doctor(llama.policy(), history=True)
     assert checks.failures == {}
     assert "dynamo" in checks["frontend engine"]["detail"]
     assert "counts tokens" in checks["ITL buckets"]["detail"]
@@ -50,7 +53,7 @@ def test_a_sound_setup_passes_and_shows_each_signal(doctor, llama, backfilled, s
 
 
 def test_an_idle_model_is_not_a_failure(doctor, quiet):
-    checks = doctor(quiet.policy())
+    checks = doctor(quiet.policy(), history=True)
     assert checks.failures == {}
     assert checks["TTFT objective"]["status"] == "skip"
 
@@ -178,7 +181,7 @@ def test_a_dynamo_worker_that_aborts_its_streams_early_is_a_warning(doctor, llam
         wait_for(lambda: cluster.request("GET", pods).json()["items"], "its pod")
         check = doctor(policy)["decode grace period"]
     assert check["status"] == status
-    assert check["detail"].startswith(f"{grace} s")
+    assert check["detail"].startswith("100 ms" if status == "warn" else "25 s")
     assert (variable["name"] in (check["fix"] or "")) == (status == "warn")
 
 
@@ -208,7 +211,7 @@ def test_an_objective_between_distant_edges_is_a_warning_that_offers_them(doctor
 
 
 def test_an_objective_below_the_unloaded_latency_fails(doctor, llama):
-    checks = doctor(llama.policy(objective={"ttft": "5ms", "itl": "1s"}))
+    checks = doctor(llama.policy(objective={"ttft": "5ms", "itl": "1s"}), history=True)
     assert {checks[name]["reason"] for name in checks.failures} == {"ObjectiveUnreachable"}
 
 
@@ -216,7 +219,7 @@ def test_an_objective_below_the_unloaded_latency_fails(doctor, llama):
     "limit", [{"ttft": "500ms"}, {"itl": "25ms"}, {"e2e": "5s"}], ids=lambda limit: next(iter(limit))
 )
 def test_only_the_limits_that_are_given_are_checked(doctor, models, limit):
-    checks, (name,) = doctor(models["vllm"].policy(objective=limit)), limit
+    checks, (name,) = doctor(models["vllm"].policy(objective=limit), history=True), limit
     assert checks.failures == {}
     assert [each for each in checks if each.endswith(" objective")] == [f"{name.upper()} objective"]
     assert "is a bucket edge" in checks[f"{name.upper()} buckets"]["detail"]
@@ -235,7 +238,7 @@ def with_variants(model, **prices):
 def test_each_variant_is_checked_and_one_at_zero_is_no_failure(doctor, models, cluster):
     mixed = models["mixed"]
     with applied(cluster, mixed.namespace, deployment("llama-spare", replicas=0)):
-        checks = doctor(with_variants(mixed, spare=None, fast=4, slow=1))
+        checks = doctor(with_variants(mixed, spare=None, fast=4, slow=1), history=True)
     assert checks.failures == {}
     assert [checks[f"aggregated/{name} engine"]["status"] for name in ("spare", "fast", "slow")] == ["skip", "ok", "ok"]
     assert checks["aggregated/spare capacity"]["status"] == "skip"
@@ -244,7 +247,7 @@ def test_each_variant_is_checked_and_one_at_zero_is_no_failure(doctor, models, c
 
 
 def test_round_robin_over_a_fast_and_a_slow_variant_is_a_warning(doctor, models):
-    checks = doctor(with_variants(models["mixed"], fast=4, slow=1))
+    checks = doctor(with_variants(models["mixed"], fast=4, slow=1), history=True)
     assert (checks["routing"]["status"], checks["routing"]["reason"]) == ("warn", "RoutingWastesMix")
     assert "of requests" in checks["aggregated/fast capacity"]["detail"]
 
@@ -297,7 +300,7 @@ def test_an_applied_policy_is_checked_by_name_with_what_its_planner_reports(doct
         cluster.request("PATCH", path, json={"status": status}).raise_for_status()
         return doctor(args=["llama"], kubeconfig=cluster.write_kubeconfig(namespace=llama.namespace))["planner"]
 
-    cluster.apply(POLICY_CRD)
+    cluster.apply(yaml.safe_load(POLICY_CRD.read_text()))
     with applied(cluster, llama.namespace, llama.policy(profile="h200")):
         checks = doctor(args=["llama", "--namespace", llama.namespace])
         denied, running = report("False", "PermissionDenied"), report("True", "Scale")
@@ -309,7 +312,7 @@ def test_an_applied_policy_is_checked_by_name_with_what_its_planner_reports(doct
 
 def test_an_applied_policy_that_is_invalid_or_absent_is_named(doctor, command, llama, cluster):
     schedule = {"start": "08:00", "end": "09:00", "timeZone": "Europe/Berlim", "minReplicas": {"decode": 2}}
-    cluster.apply(POLICY_CRD)
+    cluster.apply(yaml.safe_load(POLICY_CRD.read_text()))
     with applied(cluster, llama.namespace, llama.policy(schedules=[schedule])):
         assert "Europe/Berlim" in doctor(args=["llama", "-n", llama.namespace]).failures["policy"]
         absent = command("doctor", "lama", "-n", llama.namespace)

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from sla_planner.policy import parse_duration
-from tests.kube.objects import install_crds
+from tests.kube.objects import fetch, install_crds
 from tests.stack import deployment
 
 
@@ -36,7 +36,7 @@ def test_doctor_passes_on_the_untouched_draft(command, doctor, models, setup):
     model = models[setup]
     text = command("init", "--namespace", model.namespace).stdout
     assert text.count("no request was seen" if "idle" in setup else "in the last 6 hours: mean") == 2
-    assert doctor(text).failures == {}
+    assert doctor(text, history=True).failures == {}
     assert list(targets(text).values()) == [{role: f"llama-{role}" for role in model.roles}]
     assert yaml.safe_load(text)["spec"]["mode"] == "DryRun"
 
@@ -102,7 +102,7 @@ def test_a_dynamo_graph_is_scaled_by_its_services(command, doctor, cluster, mode
     spec = {"services": services | {"Frontend": {"componentType": "frontend"}}}
     graph = {"apiVersion": "nvidia.com/v1alpha1", "kind": "DynamoGraphDeployment", "spec": spec}
     cluster.apply(graph | {"metadata": {"name": "llama"}}, graph | {"metadata": {"name": "qwen"}}, namespace=namespace)
-    uid = cluster.get("dynamographdeployment", "llama", namespace)["metadata"]["uid"]
+    uid = fetch(cluster, "DynamoGraphDeployment", "llama", namespace)["metadata"]["uid"]
     owner = {"apiVersion": graph["apiVersion"], "kind": graph["kind"], "name": "llama", "uid": uid, "controller": True}
     for role, service in roles.items():  # as the operator marks what it creates
         labels = ("nvidia.com/dynamo-graph-deployment-name=llama", f"nvidia.com/dynamo-component={service}")

@@ -1,6 +1,7 @@
 import pytest
 
-from sla_planner.kube.workloads.cluster import Observed, connect
+from sla_planner.kube.workloads.cluster import connect
+from sla_planner.kube.workloads.observed import Observed
 from sla_planner.policy import Role, parse_policy
 from tests.stack import wait_for
 

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from sla_planner.kube.workloads import census
+from sla_planner.kube.workloads import observed
 from tests.kube.objects import gated, limit_pods, planner_events, policy_path, replicas_of
 from tests.stack import deployment, wait_for
 from tests.stack.serving import AGGREGATED, Serving
@@ -49,7 +49,7 @@ def test_a_quota_that_refuses_growth_is_named_and_only_its_two_pods_are_billed(
 def test_the_dear_variant_takes_over_from_pods_at_a_gate_without_waiting_out_their_start_up(
     cluster, namespace, prometheus, kubelet, in_process, reported, monkeypatch
 ):
-    monkeypatch.setattr(census, "_GATE_S", 1)
+    monkeypatch.setattr(observed, "_GATE_S", 1)
     with Serving(cluster, prometheus, namespace, engine="vllm", roles=AGGREGATED, rate_per_s=40) as serving:
         variants = [
             {"name": name, "scaleTargetRef": {"name": target}, "costPerHour": price, "startupTime": "10m"}

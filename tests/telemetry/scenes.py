@@ -13,8 +13,8 @@ from sla_planner.planning import Missing, Snapshot, State, Workload, step
 from sla_planner.policy import Role, parse_policy
 from sla_planner.telemetry.attribution.series import Pods, Subject
 from sla_planner.telemetry.history import read_history
+from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 
 _FIRST_S = 1_700_006_400
 _APART_S = 3 * 3600

@@ -1,5 +1,8 @@
-"""What `doctor` and `init` are shown."""
+"""What `doctor` and `init` find in Prometheus, with no cluster."""
 
+from sla_planner.checks import Status
+from sla_planner.checks.draft import discover
+from sla_planner.checks.metrics import Inspection
 from sla_planner.policy import Role, Signal
 from tests.telemetry.scenes import about, dynamo_worker, frontend, given, histogram, pod, sglang, static, subject, vllm
 
@@ -13,31 +16,29 @@ DURATIONS = histogram("vllm:e2e_request_latency_seconds", 'engine="0",model_name
     pod("front-1", frontend()),
 )
 def test_each_signal_comes_with_a_query_that_gives_its_value(stage, store):
-    inspection = stage.telemetry.inspect(subject(prefill=["p-1"], decode=["d-1"]), stage.time(305))
-    signals = {(report.component, report.signal): report for report in inspection.signals}
-    for key, value in {("frontend", Signal.ARRIVALS): 10, ("decode", Signal.RUNNING): 8}.items():
-        report = signals[key]
-        assert (report.value, report.series, report.age_s) == (about(value), 1, about(5))
-        assert store.value(report.query, stage.time(305)) == about(value)
-    assert signals["frontend", Signal.TTFT].value == about(0.4)
-    assert signals["prefill", Signal.KV_USAGE].series == 0
-    assert {signal for _, signal in signals} == set(Signal) - {Signal.E2E}
-    decode = inspection.sources["decode"]
-    assert (decode.engines, decode.models, decode.targets) == (("vllm", "dynamo"), ("llama",), ("d-1",))
-    assert (decode.duplicated_by, inspection.sources["prefill"].duplicated_by) == (("job",), ())
-    assert (inspection.scrape_interval_s, inspection.request_duration_s.mean) == (15, about(100))
+    inspection = Inspection(stage.telemetry, subject(prefill=["p-1"], decode=["d-1"]), stage.time(305))
+    checks = {check.name: check for check in inspection.checks()}
+    for name, value in {"frontend arrivals": 10, "decode running": 8}.items():
+        assert (checks[name].value, checks[name].series, checks[name].age_s) == (about(value), 1, about(5))
+        assert store.value(checks[name].query, stage.time(305)) == about(value)
+    assert checks["frontend ttft"].value == about(0.4)
+    assert checks["prefill kvUsage"].series == 0
+    assert {name.split()[1] for name, check in checks.items() if check.series is not None} == set(Signal) - {Signal.E2E}
+    assert checks["decode engine"].detail == "vllm and dynamo serving llama, on 1 scrape target"
+    assert "with different job;" in checks["decode duplicates"].detail
+    assert "prefill duplicates" not in checks
+    assert checks["scrape interval"].detail.startswith("every 15 s,")
+    assert inspection.request_durations().mean == about(100)
 
 
 @given(pod("a-1", vllm()))
 def test_inspecting_pods_that_prometheus_does_not_know_says_so(stage):
-    inspection = stage.telemetry.inspect(subject(spec={"queries": {"arrivals": "7"}}, aggregated=["b-1"]), stage.time())
-    assert (inspection.scrape_interval_s, inspection.sources["aggregated"].engines) == (None, ())
-    assert (inspection.signals[0].component, inspection.signals[0].query, inspection.signals[0].value) == (
-        "policy",
-        "7",
-        7,
-    )
-    assert '"b-1"' in inspection.readings.doubts[0].detail
+    unknown = subject(spec={"queries": {"arrivals": "7"}}, aggregated=["b-1"])
+    checks = {check.name: check for check in Inspection(stage.telemetry, unknown, stage.time()).checks()}
+    assert "scrape interval" not in checks
+    assert (checks["policy arrivals"].query, checks["policy arrivals"].value) == ("7", 7)
+    assert checks["aggregated engine"].status is Status.FAIL
+    assert '"b-1"' in checks["aggregated engine"].detail
 
 
 @given(
@@ -49,16 +50,13 @@ def test_inspecting_pods_that_prometheus_does_not_know_says_so(stage):
     pod("elsewhere", vllm(), namespace="other"),
     static("10.0.0.1:8000", vllm(), {"component": "worker"}),
 )
-def test_discovery_tells_roles_from_behaviour_before_labels(stage):
-    pods = stage.telemetry.discover("serving", stage.time())
-    assert [(one.name, one.engine, one.model, one.frontend, one.role) for one in pods] == [
-        ("10.0.0.1:8000", "vllm", "llama", False, None),
-        ("by-behaviour", "vllm", "llama", False, Role.PREFILL),
-        ("by-label", "dynamo", None, False, Role.PREFILL),
-        ("front", "dynamo", "llama", True, None),
-        ("front", "dynamo", "qwen", True, None),
-        ("mislabelled", "vllm", "llama", False, None),
-        ("sglang-decode", "sglang", "llama", False, Role.DECODE),
+def test_discovery_leaves_out_frontends_and_tells_roles_from_behaviour_before_labels(stage):
+    pods = discover(stage.telemetry.querier(stage.time()), "serving")
+    assert [(one.name, one.engine, one.model, one.role) for one in pods] == [
+        ("10.0.0.1:8000", "vllm", "llama", None),
+        ("by-behaviour", "vllm", "llama", (Role.PREFILL, "its answers are one token long")),
+        ("by-label", "dynamo", None, (Role.PREFILL, 'its series have dynamo_component="prefill"')),
+        ("mislabelled", "vllm", "llama", None),
+        ("sglang-decode", "sglang", "llama", (Role.DECODE, 'its series have engine_type="decode"')),
     ]
     assert pods[0].labels["component"] == "worker"
-    assert pods[2].evidence == 'its series have dynamo_component="prefill"'

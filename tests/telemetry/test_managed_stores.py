@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import requests
 
+from sla_planner.checks.draft import discover
 from sla_planner.planning import Reason
 from sla_planner.policy import Role
 from tests.stack.faults import FaultProxy
@@ -84,4 +85,4 @@ def test_a_tenancy_port_that_allows_only_its_own_namespace_matcher_is_read(store
         stage = Stage(proxy.url, scene, options={"params": (("namespace", "serving"),)})
         for readings in (stage.read(ONE), stage.read(confined), stage.history(ONE)[0][-1].readings):
             assert (readings.traffic.arrivals_per_s, readings.doubts) == (about(5), ())
-        assert [one.name for one in stage.telemetry.discover("serving", stage.time())] == [POD]
+        assert [one.name for one in discover(stage.telemetry.querier(stage.time()), "serving")] == [POD]

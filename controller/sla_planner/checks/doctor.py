@@ -7,22 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from sla_planner.checks import Check, Status
-from sla_planner.checks.metrics import check_metrics, check_objective, check_trust, check_variants
+from sla_planner.checks.metrics import Inspection, check_objective, check_trust, check_variants
 from sla_planner.checks.workloads import check_grace_period, check_lease, check_permissions, check_workload
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.kube.client.api import KubeError
 from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResource, PolicyResources
-from sla_planner.kube.workloads.cluster import Observed, connect, subject_of
+from sla_planner.kube.workloads.cluster import connect, subject_of
+from sla_planner.kube.workloads.observed import Observed
 from sla_planner.loop.settings import UNLIMITED, Access
 from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, step, warm_start
 from sla_planner.policy import Policy, Role, WorkloadId
 from sla_planner.profiles import load_profile
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.history import past_snapshots
-from sla_planner.telemetry.prometheus.client import PrometheusError
+from sla_planner.telemetry.live import Telemetry
+from sla_planner.telemetry.prometheus.client import Client, PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 
 # Enough history to fit a first model, which gives the unloaded latency. It takes a few small range queries.
 _HISTORY_S = 1800
@@ -50,8 +51,7 @@ def examine(
             yield Check.of("Kubernetes", error.cause)
         except InputError as error:
             yield Check("Kubernetes", Status.FAIL, str(error), "Name a working kubeconfig with --kubeconfig.")
-        telemetry = Telemetry(prometheus)
-        connection = _check_prometheus(telemetry, prometheus)
+        connection = _check_prometheus(prometheus)
         yield connection
         for policy in policies:
             workloads = observed.get(policy.key, {})
@@ -60,7 +60,7 @@ def examine(
                 checks.append(_check_profile(profile_dir, policy.spec.profile))
             checks += [check for key, each in workloads.items() for check in check_workload(policy, key, each)]
             if connection.status is Status.OK:
-                checks += _check_data(telemetry, policy, workloads, access)
+                checks += _check_data(Telemetry(prometheus), policy, workloads, access)
             if prometheus.matchers and any(check.reason is Reason.NO_SERIES for check in checks):
                 fix = "Check that the engine's series have these labels, or correct --prometheus-matcher."
                 checks.append(Check("matcher", Status.WARN, f"only series with {prometheus.scope} are read", fix))
@@ -77,29 +77,23 @@ def examine_applied(
     access: Access = UNLIMITED,
 ) -> Iterator[Check]:
     """Check an SLAPolicy in the cluster. By default, the namespace is that of the kubeconfig's context."""
-    resource = _read_applied(namespace, name, kubeconfig)
-    if resource.invalid:
-        yield replace(Check.of("policy", resource.invalid), policy=resource.key)
-    elif resource.policy:
+    with connect(kubeconfig) as cluster:
+        namespace = namespace or cluster.namespace
+        with closing(PolicyResources(cluster.api, [namespace], Selector())) as resources:
+            resources.problems()  # waits for the list, and raises if it cannot be read
+            applied = {resource.ref.name: resource for resource, _ in resources}
+    if (resource := applied.get(name)) is None:
+        others = f"it has {', '.join(sorted(applied))}" if applied else "name its namespace with --namespace"
+        raise PlannerError(f"namespace {namespace} has no SLAPolicy {name}; {others}")
+    invalid = resource.invalid
+    if resource.policy and not invalid:
         try:
             access.check(resource.policy)
         except InputError as error:
-            yield replace(Check.of("policy", Cause(Reason.INVALID_POLICY, str(error))), policy=resource.key)
-            return
-        yield from examine([resource.policy], kubeconfig, prometheus, profile_dir, lease, access)
-        yield replace(_check_planner(resource), policy=resource.key)
-
-
-def _read_applied(namespace: str | None, name: str, kubeconfig: Path | None) -> PolicyResource:
-    with connect(kubeconfig) as cluster:
-        namespace = namespace or cluster.namespace
-        with closing(PolicyResources(cluster.api, [namespace], Selector.parse(""))) as resources:
-            resources.problems()  # waits for the list, and raises if it cannot be read
-            applied = {resource.ref.name: resource for resource, _ in resources}
-    if name not in applied:
-        others = f"it has {', '.join(sorted(applied))}" if applied else "name its namespace with --namespace"
-        raise PlannerError(f"namespace {namespace} has no SLAPolicy {name}; {others}")
-    return applied[name]
+            invalid = Cause(Reason.INVALID_POLICY, str(error))
+        else:
+            yield from examine([resource.policy], kubeconfig, prometheus, profile_dir, lease, access)
+    yield replace(Check.of("policy", invalid) if invalid else _check_planner(resource), policy=resource.key)
 
 
 def _check_planner(resource: PolicyResource) -> Check:
@@ -114,9 +108,9 @@ def _check_planner(resource: PolicyResource) -> Check:
     return Check("planner", Status.OK, "one has reported on this version of the policy")
 
 
-def _check_prometheus(telemetry: Telemetry, prometheus: Connection) -> Check:
+def _check_prometheus(prometheus: Connection) -> Check:
     try:
-        telemetry.check()
+        Client(prometheus).at(time.time()).all(["vector(1)"])
     except PrometheusError as error:
         return Check.of("Prometheus", error.cause)
     return Check("Prometheus", Status.OK, f"answers queries at {prometheus}")
@@ -138,23 +132,24 @@ def _check_data(
     subject = replace(subject_of(policy, observed), namespaces=access.readable(policy.metadata.namespace))
     now_s = time.time()
     try:
-        inspection = telemetry.inspect(subject, now_s)
+        inspection = Inspection(telemetry, subject, now_s)
+        durations = inspection.request_durations()
     except PrometheusError as error:
         yield Check.of("Prometheus", error.cause)
         return
     found = {key: each for key, each in observed.items() if isinstance(each, Observed)}
-    workloads = {key: found[key].workload if key in found else _UNREAD for key in policy.workloads}
+    workloads = {key: subject.workloads.get(key, _UNREAD) for key in policy.workloads}
     snapshot = Snapshot(now_s, inspection.readings, workloads)
     decision, _ = step(policy, snapshot, _warm_state(telemetry, subject, now_s))
-    yield from check_metrics(policy, inspection)
+    yield from inspection.checks()
     if found.keys() == workloads.keys():
         yield check_trust(decision)
     yield from check_objective(policy, snapshot, decision)
     yield from check_variants(policy, decision)
     for key, each in found.items():
         # Prefill holds a request only until its first token.
-        durations = inspection.readings.traffic.ttft_s if key.role is Role.PREFILL else inspection.request_duration_s
-        yield check_grace_period(key, each, durations, decision)
+        held = inspection.readings.traffic.ttft_s if key.role is Role.PREFILL else durations
+        yield check_grace_period(key, each, held, decision)
 
 
 def _warm_state(telemetry: Telemetry, subject: Subject, now_s: float) -> State:

@@ -12,18 +12,24 @@ from pathlib import Path
 import yaml
 
 from sla_planner.errors import PlannerError
-from sla_planner.kube.workloads.cluster import Observed, connect, subject_of
+from sla_planner.kube.workloads.cluster import connect, subject_of
+from sla_planner.kube.workloads.observed import Observed
 from sla_planner.kube.workloads.targets import Target
 from sla_planner.planning import Histogram, Missing, Workload, miss_share
 from sla_planner.policy import Role, format_duration, parse_policy
-from sla_planner.telemetry.attribution.series import workload_name
+from sla_planner.telemetry.attribution.inventory import OwnedSeries
+from sla_planner.telemetry.attribution.series import grouped, workload_name
+from sla_planner.telemetry.engines import Measure
 from sla_planner.telemetry.history import past_snapshots
-from sla_planner.telemetry.inspection import ServingPod
-from sla_planner.telemetry.prometheus.client import PrometheusError
+from sla_planner.telemetry.live import Telemetry
+from sla_planner.telemetry.prometheus.client import PrometheusError, Querier
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
-from sla_planner.telemetry.readings.source import added
-from sla_planner.words import duration, printable
+from sla_planner.telemetry.queries.promql import search_scope
+from sla_planner.telemetry.queries.rounds import QueryOptions, Samples, fetch, find_engines
+from sla_planner.telemetry.readings.scrapes import window_for
+from sla_planner.telemetry.readings.source import added, positive
+from sla_planner.telemetry.readings.traffic import output_lengths
+from sla_planner.words import duration, percent, printable
 
 _ROLE_LABELS = ("nvidia.com/dynamo-sub-component-type", "nvidia.com/dynamo-component-type", "llm-d.ai/role")
 _WORKLOAD_LABELS = ("deployment", "service", "app", "job")
@@ -40,6 +46,9 @@ _MODEL_ARGUMENTS = (
     re.compile(r"--(?:served-model-name|model-name)[ =](\S+)"),
     re.compile(r"(?:--model(?:-path)?[ =]|\bserve )([^-\s]\S*)"),
 )
+_BEHAVIOUR_OVER_S = 1800.0  # long enough that a quiet model has had some requests
+_LONGEST_SCOPE_CHARS = 80  # room for any namespace's name
+_ONE_TOKEN = 1.5  # a prefill worker's answers, allowing for the extrapolation of rates
 _LOOKBACK_S = 6 * 3600  # long enough to include a busy period when init runs in a quiet one
 _STEP_S = 120
 _LOOKBACK = f"the last {_LOOKBACK_S // 3600} hours"
@@ -50,6 +59,41 @@ _ROUND_LIMITS_S = tuple(float(f"{digits}e{power}") for power in range(-2, 4) for
 _NEAR_EDGE = 2.5  # a limit moves up to a bucket edge within this ratio, the widest in the engines' default buckets
 _LOWEST_MAX_REPLICAS = 8  # so that a dry run can show growth
 _HEADER = {"apiVersion": "sla-planner.dev/v1alpha1", "kind": "SLAPolicy"}
+
+
+@dataclass(frozen=True, slots=True)
+class ServingPod:
+    name: str  # its address, where its series have no pod label
+    engine: str
+    model: str | None
+    role: tuple[Role, str] | None  # with the evidence; only prefill workers, and some decode workers, can be recognised
+    labels: dict[str, str]  # those that its series agree on
+
+
+def discover(querier: Querier, namespace: str) -> list[ServingPod]:
+    """The pods that run an engine. Series with no namespace label are included, since they may be anywhere."""
+    scope = search_scope(querier.client.connection, [namespace])
+    series = find_engines(querier, dict.fromkeys(querier.client.engines, scope)).series
+    by_target = grouped((one.target, one) for one in series if not one.engine.frontend)
+    pods = [Samples(OwnedSeries(series), window_for(None, _BEHAVIOUR_OVER_S)) for series in by_target.values()]
+    measures = {Measure.FINISHED_TOKENS, Measure.OUTPUT_TOKENS, Measure.COMPLETIONS, Measure.ITL}
+    fetch(querier, [(pod, measures) for pod in pods], QueryOptions(_LONGEST_SCOPE_CHARS))
+    return sorted((_describe(pod, querier.end_s) for pod in pods), key=lambda pod: pod.name)
+
+
+def _describe(pod: Samples, time_s: float) -> ServingPod:
+    """Its role is judged by the length of its answers first, since role labels can be wrong."""
+    source, series = pod.source(time_s), pod.owned.series
+    tokens = outputs.mean if isinstance(outputs := output_lengths(source), Histogram) else 0.0
+    role = next(filter(None, (one.role_hint for one in series)), None)
+    if 0 < tokens < _ONE_TOKEN:
+        role = Role.PREFILL, "its answers are one token long"
+    elif role and role[0] is Role.PREFILL and (tokens > 0 or positive(source.mean(Measure.ITL))):
+        role = None
+    values = grouped(item for one in series for item in one.labels.items())
+    labels = {label: held[0] for label, held in values.items() if len(set(held)) == 1}
+    engine, model = next(iter(pod.owned.by_engine)), min(pod.owned.models, default=None)
+    return ServingPod(series[0].name, engine.name, model, role, labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +111,11 @@ class Worker:
         return workload_name(self.observed.target.ref)
 
 
-def find_workers(workloads: Sequence[Observed], serving: Sequence[ServingPod]) -> Iterator[Worker]:
+def _find_workers(workloads: Sequence[Observed], serving: Sequence[ServingPod]) -> Iterator[Worker]:
     """The workloads that run an engine. Frontends, gateways and everything else are left out."""
     for observed in workloads:
         target = observed.target
-        pods, selector = _series_of(observed, [pod for pod in serving if not pod.frontend])
+        pods, selector = _series_of(observed, serving)
         command = " ".join(target.command)
         if pods or _ENGINE.search(" ".join((command, *target.images))) or _labelled_role(target):
             named = (match[1] for pattern in _MODEL_ARGUMENTS if (match := pattern.search(command)))
@@ -82,7 +126,7 @@ def find_workers(workloads: Sequence[Observed], serving: Sequence[ServingPod]) -
             yield Worker(observed, pods[0].engine if pods else None, model, role, evidence, selector, named_prefill)
 
 
-def group_by_model(workers: Sequence[Worker]) -> tuple[list[dict[Role, Worker]], list[Worker]]:
+def _group_by_model(workers: Sequence[Worker]) -> tuple[list[dict[Role, Worker]], list[Worker]]:
     """Each served model's components, and the prefill workers for which no decode worker was found."""
     prefills = [worker for worker in workers if worker.role is Role.PREFILL]
     others = [worker for worker in workers if worker.role is not Role.PREFILL]
@@ -99,7 +143,7 @@ def group_by_model(workers: Sequence[Worker]) -> tuple[list[dict[Role, Worker]],
     return groups, [worker for worker in prefills if worker.named_prefill]
 
 
-def _series_of(observed: Observed, engines: list[ServingPod]) -> tuple[list[ServingPod], dict[str, str] | None]:
+def _series_of(observed: Observed, engines: Sequence[ServingPod]) -> tuple[list[ServingPod], dict[str, str] | None]:
     """Match by pod name, or else by a label such as `job` that holds the workload's name, which takes a selector."""
     names, workload = {pod.name for pod in observed.pods}, observed.target.ref.name
     if own := [pod for pod in engines if pod.name in names]:
@@ -128,13 +172,13 @@ def _role(target: Target, command: str, pods: Sequence[ServingPod]) -> tuple[Rol
     """Try labels, arguments, metrics and then the name. Metrics alone can show a prefill worker as decode."""
     if declared := _declared_role(target, command):
         return declared
-    measured = next((pod for pod in pods if pod.role), None)
-    if measured and measured.role is Role.PREFILL:
-        return measured.role, measured.evidence
+    measured = next((pod.role for pod in pods if pod.role), None)
+    if measured and measured[0] is Role.PREFILL:
+        return measured
     for role in (Role.PREFILL, Role.DECODE):
         if role in (target.ref.component or target.ref.name).lower():
             return role, "its name says so"
-    return (measured.role, measured.evidence) if measured else (None, "")
+    return measured or (None, "")
 
 
 def _may_pair(prefill: Worker, other: Worker) -> bool:
@@ -159,18 +203,19 @@ class _History:
 
 def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: Connection) -> str:
     """YAML with one policy for each served model. By default, the namespace is that of the kubeconfig's context."""
-    telemetry, now_s = Telemetry(prometheus), time.time()
+    now_s = time.time()
     with connect(kubeconfig) as cluster:
         namespace = namespace or cluster.namespace
         cluster.version()  # an unreachable server fails here at once; the survey would wait for its deadline
         workloads = cluster.survey(namespace)
-    groups, unpaired = group_by_model(list(find_workers(workloads, telemetry.discover(namespace, now_s))))
+    serving = discover(Telemetry(prometheus).querier(now_s), namespace)
+    groups, unpaired = _group_by_model(list(_find_workers(workloads, serving)))
     if not groups:
         raise PlannerError(_nothing_found(namespace, workloads, unpaired))
     documents, names = [], set[str]()
     for group in groups:
         name = _unique_name(group, names)
-        history = _read_history(telemetry, name, namespace, group, now_s)
+        history = _read_history(Telemetry(prometheus), name, namespace, group, now_s)
         documents.append("\n".join(map(printable, _lines(name, namespace, group, history))))
     left_out = [f"# Left out: {each.name} does prefill, but has no decode workload." for each in unpaired]
     return "\n".join([*left_out, *_variant_hints(groups), "\n---\n".join(documents)])
@@ -214,7 +259,8 @@ def _read_history(telemetry: Telemetry, name: str, namespace: str, group: dict[R
     spec = {"objective": dict.fromkeys(_USUAL_S, "1s"), "components": components}
     policy = parse_policy({**_HEADER, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
     subject = subject_of(policy, {role: worker.observed for role, worker in group.items()})
-    present, past = telemetry.inspect(subject, now_s).readings, []
+    ((_, observation),) = telemetry.sample([subject], telemetry.querier(now_s))
+    present, past = observation.readings, []
     with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
         past = past_snapshots(telemetry.client, subject, now_s - _LOOKBACK_S, now_s - present.window_s, _STEP_S)
     since_s = max(subject.template_since_s.values())  # other pods' latencies say nothing of these
@@ -286,8 +332,8 @@ def _suggestion(latency: Histogram | None, usual_s: float, period: str) -> str:
     if latency is None:
         return f"{format_duration(usual_s)}  # a usual value; no request was seen {period}"
     limit_s = _limit_s(latency, usual_s)
-    share = 1 - miss_share(latency, limit_s).estimate
-    return f"{format_duration(limit_s)}  # {period}: mean {duration(latency.mean)}, about {share:.0%} within this"
+    share = percent(1 - miss_share(latency, limit_s).estimate)
+    return f"{format_duration(limit_s)}  # {period}: mean {duration(latency.mean)}, about {share} within this"
 
 
 def _limit_s(latency: Histogram, usual_s: float) -> float:

@@ -6,11 +6,41 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sla_planner.checks import Check, Status
-from sla_planner.planning import ComponentDecision, Decision, Histogram, Missing, Reason, Snapshot, miss_share
-from sla_planner.policy import Policy, Role, Signal, format_duration
-from sla_planner.telemetry.inspection import Inspection, SignalReport, SourceReport
-from sla_planner.words import duration, number
+from sla_planner.planning import NOT_EXPOSED, Decision, Histogram, Missing, Readings, Reason, Snapshot, miss_share
+from sla_planner.policy import Policy, Role, Signal, WorkloadId, format_duration
+from sla_planner.telemetry.attribution.inventory import OwnedSeries
+from sla_planner.telemetry.attribution.series import Subject
+from sla_planner.telemetry.engines import Measure
+from sla_planner.telemetry.live import Telemetry
+from sla_planner.telemetry.queries.custom import FIELDS, HISTOGRAM_SIGNALS
+from sla_planner.telemetry.queries.rounds import Samples, fetch
+from sla_planner.telemetry.readings.scrapes import window_for
+from sla_planner.words import duration, number, percent
 
+_FRONTEND = "frontend"
+# Where each signal comes from: the first of these sets of measures that has series.
+_MADE_FROM = {
+    Signal.ARRIVALS: (
+        (Measure.ARRIVALS,),
+        (Measure.DISPATCHES, Measure.BACKLOG_GROWTH, Measure.REFUSED),
+        (Measure.RESPONSES, Measure.BACKLOG_GROWTH),
+        (Measure.COMPLETIONS, Measure.BACKLOG_GROWTH, Measure.REFUSED),
+    ),
+    Signal.COMPLETIONS: ((Measure.COMPLETIONS,),),
+    Signal.INPUT_TOKENS: ((Measure.INPUT_TOKENS,), (Measure.PROMPT_TOKENS,)),
+    Signal.OUTPUT_TOKENS: ((Measure.OUTPUT_TOKENS,), (Measure.FINISHED_TOKENS,)),
+    Signal.CACHED_SHARE: ((Measure.CACHE_HITS, Measure.CACHE_LOOKUPS), (Measure.CACHED_TOKENS,)),
+    Signal.TTFT: ((Measure.TTFT,), (Measure.QUEUE_TIME,), (Measure.DURATION,)),
+    Signal.ITL: ((Measure.ROUTER_ITL,), (Measure.ITL,)),
+    Signal.E2E: ((Measure.DURATION,),),
+    Signal.GATEWAY_QUEUE: ((Measure.GATEWAY_QUEUE,), (Measure.BEFORE_FIRST_TOKEN,)),
+    Signal.RUNNING: ((Measure.RUNNING,), (Measure.HELD,)),
+    Signal.WAITING: ((Measure.WAITING,), (Measure.HELD,)),
+    Signal.KV_USAGE: ((Measure.KV_USAGE,),),
+}
+_OF_COMPONENTS = (Signal.RUNNING, Signal.WAITING, Signal.KV_USAGE)
+_OF_ANSWERS = (Signal.COMPLETIONS, Signal.OUTPUT_TOKENS, Signal.ITL, Signal.E2E)
+_DURATIONS_OVER_S = 3600.0  # long requests are rare, and they are the ones that a grace period cuts
 _SLOW_SCRAPE_S = 60.0  # the longest scrape interval that the planner is designed for
 _OPTIONAL = (Signal.CACHED_SHARE, Signal.GATEWAY_QUEUE, Signal.KV_USAGE)
 _LATENCIES = (Signal.TTFT, Signal.ITL, Signal.E2E)
@@ -26,28 +56,82 @@ _NEARLY_ALL = 0.9  # when this share misses, typical requests are too slow, and 
 _SMALL_BATCH = 2.0  # requests on each replica; batches this small add little to ITL
 
 
-def check_metrics(policy: Policy, inspection: Inspection) -> Iterator[Check]:
-    sources = [check for name, source in inspection.sources.items() for check in _source(name, source, inspection)]
-    yield from sources
-    if (interval_s := inspection.scrape_interval_s) is not None:
-        detail = f"every {duration(interval_s)}, read over windows of {duration(inspection.readings.window_s)}"
-        if interval_s > _SLOW_SCRAPE_S * 1.05:
-            yield Check("scrape interval", Status.WARN, detail, "Scrape every 60 s or less, to react in time.")
-        else:
-            yield Check("scrape interval", Status.OK, detail)
-    limits = policy.spec.objective.limits_s
-    unneeded = [] if Signal.E2E in limits else [signal for signal in _LATENCIES if signal not in limits]
-    yield from (_signal(report, report.signal in (*_OPTIONAL, *unneeded)) for report in inspection.signals)
-    if all(check.status is not Status.FAIL for check in sources):  # otherwise these only repeat that failure
-        yield from _data_problems(policy, inspection)
+class Inspection:
+    """One policy, read as a planner's first cycle would read it. Raises `PrometheusError`."""
+
+    def __init__(self, telemetry: Telemetry, subject: Subject, time_s: float) -> None:
+        """`telemetry` must have read nothing yet."""
+        self._telemetry, self._querier = telemetry, telemetry.querier(time_s)
+        ((self._gathered, observation),) = telemetry.sample([subject], self._querier)
+        self._policy, self.readings = subject.policy, observation.readings
+        self._sources = {str(key): samples for key, samples in self._gathered.workers.items()}
+        if self._gathered.frontend.owned.series:
+            self._sources[_FRONTEND] = self._gathered.frontend
+
+    def checks(self) -> Iterator[Check]:
+        engines = [check for name, one in self._sources.items() for check in _engine(name, one.owned, self.readings)]
+        yield from engines
+        if self._telemetry.scrape_intervals_s:
+            interval_s = self._gathered.window.scrape_s
+            detail = f"every {duration(interval_s)}, read over windows of {duration(self.readings.window_s)}"
+            if interval_s > _SLOW_SCRAPE_S * 1.05:
+                yield Check("scrape interval", Status.WARN, detail, "Scrape every 60 s or less, to react in time.")
+            else:
+                yield Check("scrape interval", Status.OK, detail)
+        for signal in FIELDS:
+            if signal in _OF_COMPONENTS:
+                yield from (self._signal(signal, key) for key in self._gathered.workers)
+            elif signal is not Signal.E2E or signal in self._policy.spec.objective.limits_s:
+                yield self._signal(signal, None)
+        if all(check.status is not Status.FAIL for check in engines):  # otherwise these only repeat that failure
+            yield from _data_problems(self._policy, self.readings)
+
+    def request_durations(self) -> Histogram | Missing:
+        """Over the last hour."""
+        window = window_for(self._gathered.window.scrape_s, _DURATIONS_OVER_S)
+        generating = [samples for key, samples in self._gathered.workers.items() if key.role is not Role.PREFILL]
+        candidates = [Samples(samples.owned, window) for samples in (*generating, self._gathered.frontend)]
+        fetch(self._querier, [(samples, {Measure.DURATION}) for samples in candidates], self._telemetry.options)
+        histograms = (samples.source(self._querier.end_s).histogram(Measure.DURATION) for samples in candidates)
+        return next(filter(None, histograms), NOT_EXPOSED)
+
+    def _signal(self, signal: Signal, key: WorkloadId | None) -> Check:
+        """A signal of one workload, or of the traffic, with the queries that it came from."""
+        value = getattr(self.readings.engines[key] if key else self.readings.traffic, FIELDS[signal])
+        value = value.mean if isinstance(value, Histogram) else value
+        if answer := self._gathered.answers.get((key, signal)):
+            series = 0 if isinstance(answer.reply, Missing) else len(answer.reply.rows)
+            return replace(_value(key or "policy", signal, value, self._policy), query=answer.promql, series=series)
+        owners = [str(key)] if key else self._traffic_owners(signal, value)
+        options = [(name, self._sources[name], measures) for name in owners for measures in _MADE_FROM[signal]]
+        answered = [option for option in options if option[2][0] in option[1].cells]
+        asked = [option for option in options if option[2][0] in option[1].queries]
+        owner, samples, measures = (answered or asked or options)[0]
+        query = "\n".join(query for measure in measures for query in samples.queries.get(measure, ())) or None
+        series = sum(map(len, samples.cells.get(measures[0], {}).values()))
+        ages_s = (max(age_s, 0.0) for one in samples.owned.series if series for age_s in one.values.values())
+        check = _value(owner, signal, value, self._policy)
+        return replace(check, query=query, series=series, age_s=min(ages_s, default=None))
+
+    def _traffic_owners(self, signal: Signal, value: float | Missing) -> list[str]:
+        """Where a signal of the traffic may have been read, likeliest first. Of variants, the largest is shown."""
+        workers = self._gathered.workers
+        role = list(workers)[-1 if signal in _OF_ANSWERS else 0].role
+        key = max((key for key in workers if key.role is role), key=lambda key: len(workers[key].owned.series))
+        source = workers[key].source(self._querier.end_s)
+        # A frontend's histogram gives way to the workers' when it misses requests.
+        from_workers = signal in HISTOGRAM_SIGNALS and any(source.mean(one) == value for one, *_ in _MADE_FROM[signal])
+        if from_workers or _FRONTEND not in self._sources:
+            return [str(key)]
+        return [str(key), _FRONTEND] if signal is Signal.CACHED_SHARE else [_FRONTEND, str(key)]
 
 
-def _data_problems(policy: Policy, inspection: Inspection) -> Iterator[Check]:
-    for doubt in inspection.readings.doubts:
+def _data_problems(policy: Policy, readings: Readings) -> Iterator[Check]:
+    for doubt in readings.doubts:
         yield Check.of("data", doubt, Status.WARN if doubt.reason in _TRANSIENT else Status.FAIL)
-    for note in inspection.readings.notes:
+    for note in readings.notes:
         yield Check.of("data", note, Status.FAIL if note.reason is Reason.SIGNAL_MISSING else Status.WARN)
-    if policy.spec.scale_to_zero and not inspection.readings.traffic.counted_at_frontend:
+    if policy.spec.scale_to_zero and not readings.traffic.counted_at_frontend:
         fix = "Set frontend.selector, or give queries.arrivals from a gateway, or remove scaleToZero."
         yield Check("scale to zero", Status.FAIL, "no frontend counts arrivals, so nothing could wake the model", fix)
 
@@ -61,38 +145,33 @@ def check_trust(decision: Decision) -> Check:
     return Check.of("fallback", decision.fallback)
 
 
-def _source(component: str, source: SourceReport, inspection: Inspection) -> Iterator[Check]:
-    name = f"{component} engine"
-    if not source.engines:
-        running = next((each.running for key, each in inspection.readings.engines.items() if key == component), None)
+def _engine(owner: str, owned: OwnedSeries, readings: Readings) -> Iterator[Check]:
+    name = f"{owner} engine"
+    if not owned.series:
+        running = next((each.running for key, each in readings.engines.items() if key == owner), None)
         yield Check.of(name, running) if isinstance(running, Missing) else Check(name, Status.SKIP, "none is read")
         return
-    serving = f" serving {', '.join(source.models)}" if source.models else ""
-    targets = f"{len(source.targets)} scrape target{'s' * (len(source.targets) != 1)}"
-    yield Check(name, Status.OK, f"{' and '.join(source.engines)}{serving}, on {targets}")
-    if source.duplicated_by:
-        yield Check(
-            f"{component} duplicates",
-            Status.WARN,
-            f"pods are scraped more than once, with different {' and '.join(source.duplicated_by)}; each counts once",
-            "No action is needed for a pair of Prometheus replicas; otherwise remove the extra scrape job.",
-        )
+    engines, targets = " and ".join(engine.name for engine in owned.by_engine), len({one.name for one in owned.series})
+    serving = f" serving {', '.join(sorted(owned.models))}" if owned.models else ""
+    yield Check(name, Status.OK, f"{engines}{serving}, on {targets} scrape target{'s' * (targets != 1)}")
+    if labels := owned.duplicated_by:
+        detail = f"pods are scraped more than once, with different {' and '.join(labels)}; each counts once"
+        fix = "No action is needed for a pair of Prometheus replicas; otherwise remove the extra scrape job."
+        yield Check(f"{owner} duplicates", Status.WARN, detail, fix)
 
 
-def _signal(report: SignalReport, optional: bool) -> Check:
-    name, value = f"{report.component} {report.signal}", report.value
+def _value(owner: str, signal: Signal, value: float | Missing, policy: Policy) -> Check:
+    name, limits = f"{owner} {signal}", policy.spec.objective.limits_s
     if not isinstance(value, Missing):
-        latency = report.signal in _LATENCIES
-        shown = f"mean {duration(value)}" if latency else f"{number(value)}{_UNITS.get(report.signal, '')}"
-        check = Check(name, Status.OK, shown, value=value)
-    elif value.reason is Reason.IDLE:
-        check = Check(name, Status.OK, "no requests in the window")
-    elif value.reason is Reason.SIGNAL_MISSING and optional:
-        check = Check(name, Status.SKIP, "not exposed, and not required")
-    else:
-        # A signal that is not exposed is only a warning here. `check_trust` fails if the planner needs it.
-        check = Check.of(name, value, Status.WARN if value.reason is Reason.SIGNAL_MISSING else Status.FAIL)
-    return replace(check, query=report.query or None, series=report.series, age_s=report.age_s)
+        shown = f"mean {duration(value)}" if signal in _LATENCIES else f"{number(value)}{_UNITS.get(signal, '')}"
+        return Check(name, Status.OK, shown, value=value)
+    if value.reason is Reason.IDLE:
+        return Check(name, Status.OK, "no requests in the window")
+    if value.reason is not Reason.SIGNAL_MISSING:
+        return Check.of(name, value)
+    if signal in _OPTIONAL or (signal in _LATENCIES and signal not in limits and Signal.E2E not in limits):
+        return Check(name, Status.SKIP, "not exposed, and not required")
+    return Check.of(name, value, Status.WARN)  # `check_trust` fails if the planner needs it
 
 
 def check_objective(policy: Policy, snapshot: Snapshot, decision: Decision) -> Iterator[Check]:
@@ -111,9 +190,8 @@ def check_objective(policy: Policy, snapshot: Snapshot, decision: Decision) -> I
 
 def _reachable(name: str, limit_s: float, histogram: Histogram, unloaded: bool) -> Check:
     missing = miss_share(histogram, limit_s).estimate
-    detail = (
-        f"{duration(limit_s)}; requests average {duration(histogram.mean)} now, and about {1 - missing:.0%} meet it"
-    )
+    now = f"requests average {duration(histogram.mean)} now, and about {percent(1 - missing)} meet it"
+    detail = f"{duration(limit_s)}; {now}"
     if histogram.mean <= limit_s:
         return Check(name, Status.OK, detail)
     reason = Reason.OBJECTIVE_UNREACHABLE
@@ -164,13 +242,13 @@ def check_variants(policy: Policy, decision: Decision) -> Iterator[Check]:
         price = "the mean of the other GPUs" if len(unpriced) < len(policy.workloads) else "1"
         detail = f"{' and '.join(unpriced)}: with no costPerHour, a GPU of any type costs {price}"
         yield Check("prices", Status.WARN, detail, "Give every workload a costPerHour, in one currency.")
-    yield from (_speed(f"{key} capacity", part) for key, part in variants.items())
+    for key, part in variants.items():
+        if part.capacity_per_s is None:
+            yield Check(f"{key} capacity", Status.SKIP, "not learned yet")
+            continue
+        detail = f"one replica takes {number(part.capacity_per_s)} requests/s"
+        if part.load_share is not None:
+            detail += f"; it gets {percent(part.load_share)} of requests, with {part.ready} ready"
+        yield Check(f"{key} capacity", Status.OK, detail)
     for name, reason in (("variant speed", Reason.VARIANT_TOO_SLOW), ("routing", Reason.ROUTING_WASTES_MIX)):
         yield from (Check.of(name, note, Status.WARN) for note in decision.notes if note.reason is reason)
-
-
-def _speed(name: str, part: ComponentDecision) -> Check:
-    if part.capacity_per_s is None:
-        return Check(name, Status.SKIP, "not learned yet")
-    share = "" if part.load_share is None else f"; it gets {part.load_share:.0%} of requests, with {part.ready} ready"
-    return Check(name, Status.OK, f"one replica takes {number(part.capacity_per_s)} requests/s{share}")

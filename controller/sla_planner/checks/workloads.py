@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from sla_planner.checks import Check, Status
 from sla_planner.kube.client.api import KubeError
-from sla_planner.kube.workloads.cluster import Cluster, Observed
+from sla_planner.kube.workloads.access import denied_of, lease_permissions
+from sla_planner.kube.workloads.cluster import Cluster
+from sla_planner.kube.workloads.observed import Observed
 from sla_planner.planning import Cause, Decision, Histogram, Missing, Reason, miss_share, resources_of
 from sla_planner.policy import Mode, Policy, WorkloadId
-from sla_planner.words import duration
+from sla_planner.words import duration, percent
 
 _CUT_STREAMS = 0.01  # the share of requests that may outlast the grace period without a warning
 
@@ -28,7 +30,7 @@ def check_permissions(cluster: Cluster, policy: Policy) -> Iterator[Check]:
 def check_lease(cluster: Cluster, lease: tuple[str, str] | None) -> Check:
     if lease is None:
         return Check("Lease", Status.SKIP, "to check the permissions for leader election, give the planner's --lease")
-    if denied := cluster.denied_lease(*lease):
+    if denied := denied_of(cluster.api, lease_permissions(*lease)):
         return Check.of("Lease", Cause(Reason.PERMISSION_DENIED, f"may not {'; '.join(map(str, denied))}"))
     return Check("Lease", Status.OK, f"these credentials may hold {'/'.join(lease)}")
 
@@ -37,8 +39,17 @@ def check_workload(policy: Policy, key: WorkloadId, observed: Observed | Missing
     if isinstance(observed, Missing):
         yield Check.of(f"{key} workload", observed)
         return
-    yield from _replicas(f"{key} workload", policy, key, observed)
-    yield _other_writers(f"{key} other writers", policy, observed)
+    workload = observed.workload
+    for stall in workload.stalls:
+        harmless = workload.ready or key.variant or stall.reason is Reason.POD_NOT_STOPPING  # other variants take over
+        yield Check.of(f"{key} workload", stall, Status.WARN if harmless else Status.FAIL)
+    if not workload.stalled:
+        yield _count(f"{key} workload", policy, key, observed)
+    if workload.blocked:  # a dry run beside the autoscaler that it is to replace is the usual way to start
+        status = Status.WARN if policy.spec.mode is Mode.DRY_RUN else Status.FAIL
+        yield Check.of(f"{key} other writers", workload.blocked, status)
+    else:
+        yield Check(f"{key} other writers", Status.OK, "no competing autoscaler or owner")
     yield _gpu_count(f"{key} GPU count", policy, key, observed)
 
 
@@ -50,32 +61,21 @@ def check_grace_period(
     if drain is None:
         return Check(name, Status.SKIP, "there is no pod or pod template to read it from")
     fix = f"Raise {drain.setting} on {observed.target.ref.name} above the longest request."
+    grace = duration(drain.seconds)
     if drain.seconds == 0:
         return Check(name, Status.WARN, "0 s, so removing a replica cuts all its streams", fix, Reason.STREAMS_CUT)
     for note in decision.notes:
         if note.reason is Reason.STREAMS_CUT and key in note.detail.split():
-            return Check(name, Status.WARN, f"{drain.seconds:g} s: {note.detail}", fix, note.reason)
+            return Check(name, Status.WARN, f"{grace}: {note.detail}", fix, note.reason)
     if isinstance(durations, Missing):
-        return Check(name, Status.SKIP, f"{drain.seconds:g} s, with no finished request to compare it to")
+        return Check(name, Status.SKIP, f"{grace}, with no finished request to compare it to")
+    mean = duration(durations.mean)
     if (longer := miss_share(durations, drain.seconds).estimate) > _CUT_STREAMS:
-        detail = (
-            f"{drain.seconds:g} s is shorter than about {longer:.0%} of requests "
-            f"(they average {duration(durations.mean)}), so removing a replica can cut streams"
-        )
-        return Check(name, Status.WARN, detail, fix, Reason.STREAMS_CUT)
+        detail = f"{grace} is shorter than about {percent(longer, up=True)} of requests (they average {mean})"
+        return Check(name, Status.WARN, f"{detail}, so removing a replica can cut streams", fix, Reason.STREAMS_CUT)
     if drain.unread:
-        return Check(name, Status.SKIP, f"at most {drain.seconds:g} s; the pod spec does not show {drain.unread}")
-    return Check(name, Status.OK, f"{drain.seconds:g} s, and requests average {duration(durations.mean)}")
-
-
-def _replicas(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Iterator[Check]:
-    workload = observed.workload
-    serves = workload.ready or key.variant  # the other variants take over
-    for stall in workload.stalls:
-        harmless = serves or stall.reason is Reason.POD_NOT_STOPPING
-        yield Check.of(name, stall, Status.WARN if harmless else Status.FAIL)
-    if not workload.stalled:
-        yield _count(name, policy, key, observed)
+        return Check(name, Status.SKIP, f"at most {grace}; the pod spec does not show {drain.unread}")
+    return Check(name, Status.OK, f"{grace}, and requests average {mean}")
 
 
 def _count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Check:
@@ -87,16 +87,8 @@ def _count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Ch
         detail += f", above maxReplicas ({component.max_replicas})"
         return Check(name, Status.WARN, detail, "Raise maxReplicas, or the planner will remove the rest.")
     replica = resources_of(policy, {key: workload})[key]
-    return Check(
-        name, Status.OK, detail if replica.startup_assumed else f"{detail}; one starts in {replica.startup_s:.0f} s"
-    )
-
-
-def _other_writers(name: str, policy: Policy, observed: Observed) -> Check:
-    if blocked := observed.workload.blocked:
-        # A dry run beside the autoscaler that it is to replace is the usual way to start.
-        return Check.of(name, blocked, Status.WARN if policy.spec.mode is Mode.DRY_RUN else Status.FAIL)
-    return Check(name, Status.OK, "no competing autoscaler or owner")
+    detail += "" if replica.startup_assumed else f"; one starts in {duration(replica.startup_s)}"
+    return Check(name, Status.OK, detail)
 
 
 def _gpu_count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Check:

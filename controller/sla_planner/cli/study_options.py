@@ -145,7 +145,8 @@ def _choose(path: Path, name: str | None) -> "Policy":
 
 
 def _located(policy: "Policy", kubeconfig: Path | None, since_s: float, until_s: float) -> "Backtest":
-    from sla_planner.kube.workloads.cluster import Observed, connect, subject_of
+    from sla_planner.kube.workloads.cluster import connect, subject_of
+    from sla_planner.kube.workloads.observed import Observed
     from sla_planner.simulation.studies.backtest import Backtest
 
     with connect(kubeconfig) as cluster:

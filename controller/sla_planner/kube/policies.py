@@ -25,9 +25,9 @@ from sla_planner.policy import (
     parse_policy,
 )
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole policy
 _log = logging.getLogger(__name__)
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # a second copy of the whole policy
 _EVENT = Kind("Event", "v1", "events")
 _PAUSE_S = 0.02  # 50 writes a second at most, as for Kubernetes' own controllers
 _MAX_WAITING = 5000  # ten for each of 500 policies; past that the server is down, and the oldest write is dropped
@@ -161,6 +161,8 @@ def _holdings(component: Json) -> Json:
 
 
 class Reporter:
+    """Writes Events and statuses on a thread of its own, so that a slow API server delays no cycle."""
+
     def __init__(self, api: Api, may_write: Callable[[], bool], on_failure: Callable[[Reason], None]) -> None:
         self._api, self._may_write, self._on_failure = api, may_write, on_failure
         self._waiting: dict[object, Callable[[], object]] = {}

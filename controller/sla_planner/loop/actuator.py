@@ -13,7 +13,8 @@ from typing import Self
 from sla_planner.exporter import Exporter
 from sla_planner.kube.client.api import Json
 from sla_planner.kube.policies import PolicyResource, Reporter
-from sla_planner.kube.workloads.cluster import Observed, Scaler
+from sla_planner.kube.workloads.observed import Observed
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.loop.sources import Entry
 from sla_planner.loop.tracked import Tracked
 from sla_planner.planning import Cause, Decision, Missing, Reason, describe

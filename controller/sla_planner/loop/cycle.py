@@ -20,8 +20,7 @@ from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Worklo
 from sla_planner.policy import Mode, Policy
 from sla_planner.records.files import Record
 from sla_planner.telemetry.attribution.series import Subject
-from sla_planner.telemetry.live import Observation
-from sla_planner.telemetry.reader import Telemetry
+from sla_planner.telemetry.live import Observation, Telemetry
 
 _NEW_WATCH_WAIT_S = 3.0  # for the first list of a new namespace or kind; a slower one is picked up next cycle
 _FIRST_HISTORY_WAIT_S = 3.0  # usually enough for a few policies' history, which saves them a whole interval

@@ -16,7 +16,8 @@ from sla_planner.exporter import Exporter
 from sla_planner.kube.client.lease import Lease
 from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResources, Reporter
-from sla_planner.kube.workloads.cluster import Cluster, Scaler, connect
+from sla_planner.kube.workloads.cluster import Cluster, connect
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.loop.actuator import Actuator, LeftBehind
 from sla_planner.loop.cycle import Cycle
 from sla_planner.loop.publisher import Publisher

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sla_planner.kube.client.objects import ObjectRef
 from sla_planner.kube.policies import Accepted
-from sla_planner.kube.workloads.cluster import Observed
+from sla_planner.kube.workloads.observed import Observed
 from sla_planner.loop.sources import Entry
 from sla_planner.loop.warm_start import WarmStart
 from sla_planner.planning import Cause, Missing, Reason, State, Workload

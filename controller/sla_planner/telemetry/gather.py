@@ -1,15 +1,14 @@
 """One policy's samples: which measures to ask for, and the `Readings` that they make, with the doubts about them."""
 
-import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sla_planner.planning import Cause, Missing, Readings, Reason, Traffic
 from sla_planner.policy import Objective, Role, Signal, WorkloadId
-from sla_planner.telemetry.attribution.frontends import Attribution
-from sla_planner.telemetry.attribution.inventory import ClusterLabel
-from sla_planner.telemetry.attribution.series import EngineTarget, Pods, ScrapeTarget, Subject, grouped
+from sla_planner.telemetry.attribution.frontends import Attribution, attribute
+from sla_planner.telemetry.attribution.inventory import Inventory
+from sla_planner.telemetry.attribution.series import Pods, Subject, grouped
 from sla_planner.telemetry.attribution.workers import ConditionTimer, Freshness, freshness_of
 from sla_planner.telemetry.engines import GROWTHS, OUTCOMES, Engine, Measure
 from sla_planner.telemetry.prometheus.client import Querier
@@ -18,8 +17,9 @@ from sla_planner.telemetry.queries.custom import Answers
 from sla_planner.telemetry.queries.rounds import QueryOptions, Samples, fetch, partial_response
 from sla_planner.telemetry.readings.demand import sequences_per_request
 from sla_planner.telemetry.readings.scrapes import RateWindow
-from sla_planner.telemetry.readings.source import Place, Source, positive
-from sla_planner.telemetry.readings.traffic import read_sources
+from sla_planner.telemetry.readings.source import Source, positive
+from sla_planner.telemetry.readings.traffic import in_flight, read_sources
+from sla_planner.words import duration, number
 
 # What describes the requests. Workers are asked for it only when no frontend measures all of the traffic.
 _OF_ANSWERS = {Measure.OUTPUT_TOKENS, Measure.FINISHED_TOKENS, Measure.ITL, Measure.STEPS}
@@ -35,30 +35,42 @@ _OF_SEQUENCES = {Measure.SEQUENCES, Measure.COMPLETIONS, Measure.LIVE_TOKENS, Me
 # not scraped, or requests come under another model's name.
 _UNSEEN_TRAFFIC_RATIO = 1.6
 _HEALTH_CHECKS_PER_S = 1.0  # requests that reach the workers directly, and are no sign of either
-_KEEP_S = 600.0  # longer than any window, and long enough to page someone about a frontend that is no longer scraped
-_REMEASURE_S = 60.0  # scrape intervals change only with Prometheus's configuration
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass
+class PolicyMemory:
+    """What one reading of a policy leaves for the next."""
+
+    models: frozenset[str] = frozenset()  # that it served when it last had workers
+    timer: ConditionTimer = field(default_factory=ConditionTimer)
+    read_at_s: float = 0.0
+    scrape_failed_at_s: float = -math.inf
+    overruns: int = 0  # cycles in a row in which its own queries ran out of time
+
+
+def attribute_remembering(
+    subjects: Sequence[Subject], inventory: Inventory, memories: Mapping[str, PolicyMemory]
+) -> list[Attribution]:
+    attributions = attribute(subjects, inventory, {key: memory.models for key, memory in memories.items()})
+    for found in attributions:
+        memory = memories[found.subject.policy.key]
+        memory.models = found.models or memory.models
+    return attributions
+
+
 class PolicySamples:
-    subject: Subject
-    window: RateWindow
-    workers: Mapping[WorkloadId, Samples]
-    frontend: Samples
-    doubts: Sequence[Cause]
-    engines: Sequence[Engine]  # all that are known
-    live: bool
+    """`gather` fills in the samples, and the caller the answers to the policy's own queries."""
 
-    @classmethod
-    def of(
-        cls, found: Attribution, window: RateWindow, doubts: Sequence[Cause], engines: Sequence[Engine], live: bool
-    ) -> "PolicySamples":
-        """Output lengths need their buckets only in a backtest, and durations only under an e2e limit."""
+    def __init__(
+        self, found: Attribution, window: RateWindow, doubts: Sequence[Cause], engines: Sequence[Engine], live: bool
+    ) -> None:
+        self.subject, self.window, self.doubts, self.engines, self.live = found.subject, window, doubts, engines, live
+        # Output lengths need their buckets only in a backtest, and durations only under an e2e limit.
         means = {Measure.OUTPUT_TOKENS} if live else set()
         means |= set() if "e2e" in found.subject.policy.spec.objective.limits_s else {Measure.DURATION}
-        workers = {key: Samples(owned, window, frozenset(means)) for key, owned in found.workers.items()}
-        frontend = Samples(found.frontend, window, frozenset(means))
-        return cls(found.subject, window, workers, frontend, doubts, engines, live)
+        self.workers = {key: Samples(owned, window, frozenset(means)) for key, owned in found.workers.items()}
+        self.frontend = Samples(found.frontend, window, frozenset(means))
+        self.answers: Answers = {}
 
     @property
     def samples(self) -> list[Samples]:
@@ -115,19 +127,18 @@ def _traffic_measures(key: WorkloadId, samples: Samples) -> set[Measure]:
     return _OF_TRAFFIC - {Measure.QUEUE_TIME} if has_ttft else _OF_TRAFFIC
 
 
-def readings_at(
-    policy: PolicySamples, answers: Answers, time_s: float, timer: ConditionTimer
-) -> tuple[Readings, dict[WorkloadId, Source]]:
-    window, owned = policy.window, policy.frontend.owned
+def readings_at(policy: PolicySamples, time_s: float, timer: ConditionTimer) -> tuple[Readings, dict[str, float]]:
+    """The readings and, when live, the requests in flight on each pod of which that is known."""
+    window, owned, answers = policy.window, policy.frontend.owned, policy.answers
     at_frontend = Freshness(doubt=owned.problem)
     if owned.series:
         at_frontend = freshness_of(owned, "frontend", None, time_s, window, timer)
-    frontend = policy.frontend.source(time_s, at_frontend) if at_frontend.fresh else None
-    freshness = {key: _worker_freshness(policy, key, answers, time_s, timer) for key in policy.workers}
+    frontend = policy.frontend.source(time_s, at_frontend.fresh) if at_frontend.fresh else None
+    freshness = {key: _worker_freshness(policy, key, time_s, timer) for key in policy.workers}
     workers = {key: _worker(policy, key, freshness[key], time_s) for key in policy.workers}
     read = read_sources(frontend, workers, window.length_s)
     traffic = read.traffic
-    doubts = _query_doubts(policy, answers) + [one.doubt for one in freshness.values() if one.doubt]
+    doubts = _query_doubts(policy) + [one.doubt for one in freshness.values() if one.doubt]
     notes = [one.note for one in freshness.values() if one.note]
     if (None, Signal.ARRIVALS) not in answers:
         if at_frontend.doubt:
@@ -137,23 +148,35 @@ def readings_at(
         components = grouped((key.role, one) for key, one in workers.items() if one.fresh).values()
         counters = [[frontend]] if frontend else components
         if any(all(source.total(Measure.WINDOW_FILLED) is None for source in some) for some in counters):
-            doubts.append(Cause(Reason.RECOVERING, f"the samples cover only part of the last {window.length_s:g} s"))
+            doubts.append(
+                Cause(Reason.RECOVERING, f"the samples cover only part of the last {duration(window.length_s)}")
+            )
         # Workers and frontend are scraped at different moments, so they disagree for a while after each sharp drop.
         elif (finished := _unseen_traffic(workers, traffic)) and timer.held_s("unseen", time_s) > window.range_s:
-            detail = f"the workers finish {finished:.3g} requests a second, far more than the frontend counts"
+            detail = f"the workers finish {number(finished)} requests a second, far more than the frontend counts"
             doubts.append(Cause(Reason.CONTRADICTORY_DATA, detail))
             traffic = replace(traffic, arrivals_per_s=finished)
     notes += read.notes if (None, Signal.TTFT) not in answers else ()
     timer.end_reading()
     traffic = own_queries.with_own_traffic(traffic, answers, time_s)
     engines = {key: own_queries.with_own_engine(one, key, answers, time_s) for key, one in read.engines.items()}
-    return Readings(window.length_s, traffic, engines, tuple(dict.fromkeys(doubts)), tuple(notes)), workers
+    by_pod = _in_flight_by_pod(policy, workers) if policy.live else {}
+    return Readings(window.length_s, traffic, engines, tuple(dict.fromkeys(doubts)), tuple(notes)), by_pod
+
+
+def _in_flight_by_pod(policy: PolicySamples, workers: Mapping[WorkloadId, Source]) -> dict[str, float]:
+    by_pod: dict[str, float] = {}
+    for key, source in workers.items():
+        counts, pods = in_flight(source), {one.target: one.pod for one in policy.workers[key].owned.series if one.pod}
+        by_target = grouped((pod, counts[target]) for target, pod in pods.items() if target in counts)
+        by_pod |= {pod: sum(some) for pod, some in by_target.items()}
+    return by_pod
 
 
 def _worker(policy: PolicySamples, key: WorkloadId, freshness: Freshness, time_s: float) -> Source:
     samples, pods = policy.workers[key], policy.subject.pods.get(key)
-    source, owned = samples.source(time_s, freshness), samples.owned
-    source.replicas = owned.replicas
+    source, owned = samples.source(time_s, freshness.fresh), samples.owned
+    source.missing, source.fresh, source.replicas = freshness.missing, bool(freshness.fresh), owned.replicas
     source.ranks = owned.ranks(one for one in owned.series if one.target in freshness.fresh)
     if policy.live and pods:
         heard = {one.pod for one in owned.series if one.target in freshness.fresh}
@@ -162,16 +185,14 @@ def _worker(policy: PolicySamples, key: WorkloadId, freshness: Freshness, time_s
     return source
 
 
-def _worker_freshness(
-    policy: PolicySamples, key: WorkloadId, answers: Answers, time_s: float, timer: ConditionTimer
-) -> Freshness:
+def _worker_freshness(policy: PolicySamples, key: WorkloadId, time_s: float, timer: ConditionTimer) -> Freshness:
     pods, covered = policy.subject.pods.get(key), policy.other_variant_serves(key, time_s)
     if covered and not policy.live:  # in the past, a variant with no samples is taken to have had no replica
         pods = Pods(frozenset())
     freshness = freshness_of(policy.workers[key].owned, key, pods, time_s, policy.window, timer, covered)
     if (cause := freshness.doubt) is None:
         return freshness
-    if not freshness.fresh and ((key, Signal.RUNNING) in answers or (key, Signal.WAITING) in answers):
+    if not freshness.fresh and ((key, Signal.RUNNING) in policy.answers or (key, Signal.WAITING) in policy.answers):
         # The policy's own queries stand in for the engine.
         return Freshness(missing=Missing(Reason.SIGNAL_MISSING, f"{key} has no series of any known engine"))
     silent = cause.reason is Reason.SIGNAL_MISSING
@@ -182,7 +203,7 @@ def _worker_freshness(
     fixes = "".join(f"; {one.title or one.name} needs {one.needs}" for one in named or policy.engines if one.needs)
     missing = Missing(cause.reason, cause.detail + fixes)
     freshness = replace(freshness, missing=None if freshness.fresh else missing, doubt=missing)
-    if silent and _frontend_sees_all(policy, time_s) and not _shows_requests(policy, answers, time_s):
+    if silent and _frontend_sees_all(policy, time_s) and not _shows_requests(policy, time_s):
         return replace(freshness, doubt=None, note=missing)
     return freshness
 
@@ -197,11 +218,11 @@ def _frontend_sees_all(policy: PolicySamples, time_s: float) -> bool:
     return bool(is_theirs and frontend.fresh(time_s, window) and not frontend.scraped(time_s, window)[1])
 
 
-def _shows_requests(policy: PolicySamples, answers: Answers, time_s: float) -> bool:
-    measures = (Measure.ARRIVALS, Measure.DISPATCHES, Measure.COMPLETIONS, Measure.RUNNING)
+def _shows_requests(policy: PolicySamples, time_s: float) -> bool:
+    measures = {Measure.ARRIVALS, Measure.DISPATCHES, Measure.COMPLETIONS, Measure.RUNNING}
     sources = (samples.source(time_s, only=measures) for samples in policy.samples)
     counted = any(positive(source.total(measure)) for source in sources for measure in measures)
-    return counted or own_queries.shows_requests(answers, time_s)
+    return counted or own_queries.shows_requests(policy.answers, time_s)
 
 
 def _has_latencies(traffic: Traffic, objective: Objective) -> bool:
@@ -222,66 +243,10 @@ def _unseen_traffic(workers: Mapping[WorkloadId, Source], traffic: Traffic) -> f
     return least if least - _UNSEEN_TRAFFIC_RATIO * max(seen) > _HEALTH_CHECKS_PER_S else None
 
 
-def _query_doubts(policy: PolicySamples, answers: Answers) -> list[Cause]:
-    replies = [answer.reply for answer in answers.values()]
+def _query_doubts(policy: PolicySamples) -> list[Cause]:
+    replies = [answer.reply for answer in policy.answers.values()]
     failures = [error.cause for samples in policy.samples for error in samples.failures.values()]
     failures += [reply for reply in replies if isinstance(reply, Missing)]
     gaps = [gap for samples in policy.samples for gap in samples.gaps]
     gaps += [gap for reply in replies if not isinstance(reply, Missing) for gap in reply.gaps]
     return [*failures, *policy.doubts, *partial_response(gaps)]
-
-
-@dataclass
-class PolicyMemory:
-    read_at_s: float
-    models: frozenset[str] = frozenset()
-    timer: ConditionTimer = field(default_factory=ConditionTimer)
-    scrape_failed_at_s: float = -math.inf
-    overruns: int = 0  # cycles in a row in which its own queries ran out of time
-
-
-class SeriesMemory:
-    def __init__(self) -> None:
-        self.policies: dict[str, PolicyMemory] = {}
-        self.owned: Sequence[ScrapeTarget] = ()  # the series of all policies in the last cycle
-        self.cluster: ClusterLabel | None = None  # remembered, since with no pods running it cannot be recognised
-        self.scrape_intervals_s: dict[Place, float] = {}  # by family
-        self._measured_at_s: dict[Place, float] = {}
-        self._series: dict[tuple[Engine, frozenset[tuple[str, str]]], tuple[EngineTarget, float]] = {}
-
-    def start_cycle(self, keys: Iterable[str], time_s: float) -> None:
-        """Note that these policies are read now, and forget those that have not been read for long."""
-        for key in keys:
-            self.policies.setdefault(key, PolicyMemory(time_s)).read_at_s = time_s
-        self.policies = {key: one for key, one in self.policies.items() if time_s - one.read_at_s <= _KEEP_S}
-
-    def with_vanished(
-        self, current: Sequence[EngineTarget], scrapes: Sequence[ScrapeTarget], time_s: float
-    ) -> list[EngineTarget]:
-        """Add the series that were there lately, with no values."""
-        present = {(one.engine, one.target, one.routed) for one in current}
-        failing = {(up.target, up.instance) for up in scrapes if 0 in up.values.values()}
-        kept = {
-            key: (_vanished(one, time_s, (one.target, one.instance) in failing), seen_s)
-            for key, (one, seen_s) in self._series.items()
-            if (one.engine, one.target, one.routed) not in present and time_s - seen_s <= _KEEP_S
-        }
-        self._series = kept | {(one.engine, frozenset(one.labels.items())): (one, time_s) for one in current}
-        return [*current, *(one for one, _ in kept.values())]
-
-    def due_for_measuring(self, series: Iterable[ScrapeTarget], time_s: float) -> list[ScrapeTarget]:
-        recent = {family for family, at_s in self._measured_at_s.items() if abs(time_s - at_s) <= _REMEASURE_S}
-        return [one for one in series if one.values and one.family not in recent]
-
-    def note_intervals(self, intervals_s: dict[Place, float], time_s: float) -> None:
-        self._measured_at_s |= dict.fromkeys(intervals_s, time_s)
-        self._measured_at_s = {family: at_s for family, at_s in self._measured_at_s.items() if time_s - at_s <= _KEEP_S}
-        known = self.scrape_intervals_s | intervals_s
-        self.scrape_intervals_s = {family: known[family] for family in self._measured_at_s}
-
-
-def _vanished(one: EngineTarget, time_s: float, scrape_failed: bool) -> EngineTarget:
-    gone = copy.copy(one)
-    gone.values, gone.sampled_at_s = {}, one.last_sample_s(time_s)
-    gone.failed_at_s = frozenset([time_s] if scrape_failed else ())
-    return gone

@@ -8,20 +8,19 @@ ones, except that a snapshot from before the last rollout has `EARLIER_TEMPLATE`
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sla_planner.planning import Missing, Reason, Snapshot, Workload
 from sla_planner.policy import Policy, WorkloadId
 from sla_planner.telemetry.attribution.frontends import attribute
-from sla_planner.telemetry.attribution.inventory import ClusterLabel, Inventory, own_cluster
+from sla_planner.telemetry.attribution.inventory import Inventory, own_cluster
 from sla_planner.telemetry.attribution.series import ScrapeTarget, Subject, grouped
-from sla_planner.telemetry.attribution.workers import ConditionTimer
-from sla_planner.telemetry.engines import load_engines
-from sla_planner.telemetry.gather import PolicySamples, gather, readings_at
-from sla_planner.telemetry.prometheus.client import OWN_HISTORY_LIMIT, Client, Deadline, PrometheusError, Querier
-from sla_planner.telemetry.queries import custom as own_queries
+from sla_planner.telemetry.gather import PolicyMemory, PolicySamples, attribute_remembering, gather, readings_at
+from sla_planner.telemetry.prometheus.client import OWN_HISTORY_LIMIT, Client, PrometheusError, Querier
+from sla_planner.telemetry.queries.custom import ask_own_queries
 from sla_planner.telemetry.queries.promql import in_charge, scope_of
-from sla_planner.telemetry.queries.rounds import QueryOptions, find_engines, measure_scrape_intervals, scrape_interval_s
+from sla_planner.telemetry.queries.rounds import QueryOptions, find_engines, measure_scrape_intervals
 from sla_planner.telemetry.readings.scrapes import window_for
 from sla_planner.telemetry.readings.source import Place
 
@@ -33,7 +32,9 @@ EARLIER_TEMPLATE = "earlier"  # planning forgets its model where this gives way 
 _MOST_STEPS, _MOST_POLICY_STEPS = 1_500, 2_000
 _FEWEST_STEPS = 20  # a stretch that fails is halved down to this
 _LONGEST_STRETCH_S = 2 * 86_400  # Prometheus holds a query's samples in memory
-_SEARCHES = 40  # times in a stretch at which all of Prometheus is searched for the policies' series
+# Times in a stretch at which all of Prometheus is searched for the policies' series. Several policies have shorter
+# stretches, and so fewer searches in each.
+_SEARCHES, _FEWEST_SEARCHES = 40, 8
 _RUN_UP_S = 60  # start this early, since VictoriaMetrics gives no timestamp() at the start of a range
 _LONGEST_SCOPE_CHARS = 4_000  # narrowing the data matters more here than fitting in a URL
 _LEAST_STRETCH_TIMEOUT_S = 120.0  # Prometheus's own limit on a query
@@ -88,9 +89,8 @@ def past_snapshots(
 
 def times_in_charge(client: Client, policies: Sequence[Policy], times: range) -> dict[str, set[float]]:
     """By policy key, the times at which a planner's own metrics show it setting the count; none if that is unknown."""
-    querier = Querier(client, times, Deadline.after(client.connection.timeout_s))
     try:
-        (reply,) = querier.all([in_charge(policies, client.connection.scope)])
+        (reply,) = client.at(times).all([in_charge(policies, client.connection.scope)])
     except PrometheusError as error:
         _log.debug("the planner's own metrics cannot be read: %s", error)
         return {}
@@ -98,73 +98,64 @@ def times_in_charge(client: Client, policies: Sequence[Policy], times: range) ->
 
 
 class _Reader:
+    """Reads successive stretches of one span."""
+
     def __init__(self, client: Client, subjects: Sequence[Subject], times: range) -> None:
-        self._client = client
+        self._client, self._timeout_s = client, max(client.connection.timeout_s, _LEAST_STRETCH_TIMEOUT_S)
         self._subjects = subjects
-        self._engines = load_engines(client.connection.engine_files)
-        self._existing = _metric_names(client, times)
-        self._cluster = self._own_cluster(times[-1])
+        self._everywhere = dict.fromkeys(client.engines, "")
         self._scrape_intervals_s: dict[Place, float] = {}
-        self._models: dict[str, frozenset[str]] = {}
-        self._timers = {subject.policy.key: ConditionTimer() for subject in subjects}
+        self._policies = {subject.policy.key: PolicyMemory() for subject in subjects}
+        existing, self._cluster = None, None
+        with suppress(PrometheusError):  # a proxy may refuse to list the names
+            existing = client.at(times).metric_names(times[0] - times.step) or None
+        if any(subject.places for subject in subjects):  # today's pods show which cluster of a shared store is ours
+            found = find_engines(client.at(times[-1], self._timeout_s), self._everywhere)
+            self._cluster = own_cluster(subjects, found.series)
+        self._options = QueryOptions(_LONGEST_SCOPE_CHARS, self._cluster, existing)
 
     def read(self, times: range) -> dict[str, list[Snapshot]]:
-        querier = Querier(self._client, times, self._deadline())
-        gathered = self._find_series(querier.deadline, times)
-        gather(querier, gathered, QueryOptions(_LONGEST_SCOPE_CHARS, self._cluster, self._existing))
+        querier = self._client.at(times, self._timeout_s)
+        gathered = self._find_series(querier, times)
+        gather(querier, gathered, self._options)
         for error in (error for one in gathered for samples in one.samples for error in samples.failures.values()):
             raise error
-        return {one.subject.policy.key: self._snapshots(one, times) for one in gathered}
+        return {one.subject.policy.key: list(self._snapshots(one, times)) for one in gathered}
 
-    def _deadline(self) -> Deadline:
-        return Deadline.after(max(self._client.connection.timeout_s, _LEAST_STRETCH_TIMEOUT_S))
-
-    def _own_cluster(self, end_s: float) -> ClusterLabel | None:
-        """Which cluster of a shared store is ours. It is recognised by today's pods, so search at the span's end."""
-        if not any(subject.places for subject in self._subjects):
-            return None
-        found = find_engines(Querier(self._client, end_s, self._deadline()), dict.fromkeys(self._engines, ""))
-        return own_cluster(self._subjects, found.series)
-
-    def _find_series(self, deadline: Deadline, times: range) -> list[PolicySamples]:
+    def _find_series(self, querier: Querier, times: range) -> list[PolicySamples]:
         """Search everything at a few times to find the policies' series, then read the age of those at every step."""
-        searcher = Querier(self._client, _search_times(times), deadline)
-        seen = find_engines(searcher, dict.fromkeys(self._engines, "")).within(self._cluster).series
-        attributions = attribute(self._subjects, Inventory(self._engines, seen, (), past=True), self._models)
+        searches = max(_SEARCHES // len(self._subjects), _FEWEST_SEARCHES)
+        engines, stride = self._client.engines, math.ceil(len(times) / searches)
+        searcher = replace(querier, when=times[(len(times) - 1) % stride :: stride])  # it ends with the last time
+        seen = find_engines(searcher, self._everywhere).within(self._cluster).series
+        models = {key: memory.models for key, memory in self._policies.items()}
+        attributions = attribute(self._subjects, Inventory(engines, seen, (), past=True), models)
         owned = [one for found in attributions for one in found.series]
         self._scrape_intervals_s |= measure_scrape_intervals(searcher, owned, self._cluster)
         by_engine = grouped((one.engine, one) for one in owned)
         variants = _variant_pods(self._subjects)  # one may have run only between two searches
         scopes = {one: scope_of([*some, *variants], _LONGEST_SCOPE_CHARS) for one, some in by_engine.items()}
         run_up = math.ceil(_RUN_UP_S / times.step) * times.step
-        querier = Querier(self._client, range(times.start - run_up, times.stop, times.step), deadline)
+        querier = replace(querier, when=range(times.start - run_up, times.stop, times.step))
         scrapes = scope_of(owned, _LONGEST_SCOPE_CHARS) if owned else None
         series, _, doubts = find_engines(querier, scopes, scrapes, failed_only=True).within(self._cluster)
         # Keep other workloads' series too: a frontend may turn out to serve them and not these policies.
         known = {(one.engine, one.target) for one in series}
         series += [one for one in seen if (one.engine, one.target) not in known]
         gathered = []
-        for found in attribute(self._subjects, Inventory(self._engines, series, (), past=True), self._models):
-            if models := found.models:
-                self._models[found.subject.policy.key] = models
-            window = window_for(scrape_interval_s(found, self._scrape_intervals_s), times.step)
+        for found in attribute_remembering(self._subjects, Inventory(engines, series, (), past=True), self._policies):
+            window = window_for(found.scrape_interval_s(self._scrape_intervals_s), times.step)
             # Drop today's pods, or each would be reported as not scraped at times before it existed.
             found = replace(found, subject=replace(found.subject, pods={}))
-            gathered.append(PolicySamples.of(found, window, doubts, self._engines, live=False))
+            gathered.append(PolicySamples(found, window, doubts, engines, live=False))
         return gathered
 
-    def _snapshots(self, gathered: PolicySamples, times: range) -> list[Snapshot]:
-        policy = gathered.subject.policy
-        querier = Querier(self._client, times, self._deadline(), OWN_HISTORY_LIMIT)  # a slow one takes no other's time
-        answers = own_queries.ask_own_queries(gathered.subject, querier, gathered.window.range_s)
-        return [
-            Snapshot(
-                float(time_s),
-                readings_at(gathered, answers, time_s, self._timers[policy.key])[0],
-                {key: _serving(gathered, key, time_s) for key in gathered.workers},
-            )
-            for time_s in times
-        ]
+    def _snapshots(self, gathered: PolicySamples, times: range) -> Iterator[Snapshot]:
+        querier = self._client.at(times, self._timeout_s, OWN_HISTORY_LIMIT)  # a slow one takes no other's time
+        gathered.answers = ask_own_queries(gathered.subject, querier, gathered.window.range_s)
+        for time_s in times:
+            readings, _ = readings_at(gathered, time_s, self._policies[gathered.subject.policy.key].timer)
+            yield Snapshot(float(time_s), readings, {key: _serving(gathered, key, time_s) for key in gathered.workers})
 
 
 def _serving(gathered: PolicySamples, key: WorkloadId, time_s: float) -> Workload | Missing:
@@ -190,19 +181,3 @@ def _variant_pods(subjects: Sequence[Subject]) -> list[ScrapeTarget]:
         for key, variant in policy.workloads.items()
         if key.variant
     ]
-
-
-def _search_times(times: range) -> range:
-    """Evenly spaced, and ending with the last."""
-    stride = math.ceil(len(times) / _SEARCHES)
-    return times[(len(times) - 1) % stride :: stride]
-
-
-def _metric_names(client: Client, times: range) -> frozenset[str] | None:
-    """The names that exist, to leave the others out of queries. None if a proxy refuses to list them."""
-    try:
-        return (
-            client.metric_names(times[0] - times.step, times[-1], Deadline.after(client.connection.timeout_s)) or None
-        )
-    except PrometheusError:
-        return None

@@ -7,7 +7,9 @@ import pytest
 from sla_planner.kube.client import watch
 from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResources
-from sla_planner.kube.workloads.cluster import Observed, Scaler, connect
+from sla_planner.kube.workloads.cluster import connect
+from sla_planner.kube.workloads.observed import Observed
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import parse_policy
 from tests.kube.objects import LEAST_PERMISSIONS, POLICY_CRD, api_proxy, grant, policy_for, replicas_of, set_replicas
@@ -47,8 +49,8 @@ def test_more_policies_and_more_cycles_cost_no_more_reads(cluster, namespace, pr
 
 
 def test_a_watch_that_hangs_in_silence_is_not_taken_for_a_quiet_one(cluster, namespace, proxy, observe, monkeypatch):
-    monkeypatch.setattr(watch, "_WATCH_S", 2)
-    monkeypatch.setattr(watch, "_GRACE_S", 2)
+    monkeypatch.setattr(watch, "_WATCH_S", 1)
+    monkeypatch.setattr(watch, "_GRACE_S", 1.5)
     observe(policy_for(namespace), desired=2)
     proxy.intercept = lambda request: proxy.changed.wait() and None  # cuts no connection, unlike a fault
     set_replicas(cluster, namespace, "llama", 3)

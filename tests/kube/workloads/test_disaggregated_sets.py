@@ -2,11 +2,12 @@
 
 import pytest
 
-from sla_planner.kube.workloads.cluster import Scaler, subject_of
+from sla_planner.kube.workloads.cluster import subject_of
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Role, parse_policy
 from tests.kube import objects
-from tests.kube.objects import custom, policy_for, template
+from tests.kube.objects import custom, fetch, policy_for, template
 from tests.stack.kubelet import Kubelet
 
 GROUP, KIND = "disaggregatedset.x-k8s.io", "DisaggregatedSet"
@@ -27,7 +28,7 @@ def create(cluster, namespace):
         ]
         roles[1] |= decode or {}
         cluster.apply(custom(f"{GROUP}/v1", KIND, "llama", roles=roles, **spec), namespace=namespace)
-        return cluster.get(KIND, "llama", namespace)
+        return fetch(cluster, KIND, "llama", namespace)
 
     return create
 
@@ -38,7 +39,7 @@ def policy(namespace):
 
 
 def counts(cluster, namespace):
-    return [role["spec"]["replicas"] for role in cluster.get(KIND, "llama", namespace)["spec"]["roles"]]
+    return [role["spec"]["replicas"] for role in fetch(cluster, KIND, "llama", namespace)["spec"]["roles"]]
 
 
 def test_a_role_counts_the_groups_of_all_its_revisions_and_is_patched(
@@ -67,7 +68,7 @@ def test_an_external_role_is_scaled_only_through_its_scaler(cluster, namespace, 
     scaler = custom(f"{GROUP}/v1", f"{KIND}RoleScaler", "llama-decode", replicas=3)
     cluster.apply(objects.owned_by(scaler, owner), namespace=namespace)
     assert Scaler(kube.api, lambda: True).scale(observe(policy, desired=3, blocked=None), 4, {}) is None
-    assert cluster.get(scaler["kind"], "llama-decode", namespace)["spec"]["replicas"] == 4
+    assert fetch(cluster, scaler["kind"], "llama-decode", namespace)["spec"]["replicas"] == 4
     assert counts(cluster, namespace) == [2, 2]
     observe(policy_for(namespace, kind=scaler["kind"], name="llama-decode"), desired=4, gpus_per_replica=8)
 

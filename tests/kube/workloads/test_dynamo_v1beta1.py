@@ -8,9 +8,9 @@ import pytest
 from sla_planner.errors import PlannerError
 from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResources
-from sla_planner.kube.workloads.cluster import Scaler
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Missing, Reason
-from tests.kube.objects import OPEN, custom, open_crd, policy_for, template
+from tests.kube.objects import OPEN, custom, fetch, open_crd, policy_for, template
 from tests.stack import Cluster, wait_for
 
 GRAPH = "DynamoGraphDeployment"
@@ -50,7 +50,7 @@ def graph(*components):
 
 
 def counts(cluster, namespace):
-    return [each.get("replicas") for each in cluster.get(GRAPH, "llama", namespace)["spec"]["components"]]
+    return [each.get("replicas") for each in fetch(cluster, GRAPH, "llama", namespace)["spec"]["components"]]
 
 
 def test_a_cluster_without_the_policy_crd_says_how_to_go_on(kube):

@@ -4,11 +4,21 @@ import re
 
 import pytest
 
-from sla_planner.kube.workloads.cluster import Scaler, subject_of
+from sla_planner.kube.workloads.cluster import subject_of
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Role, parse_policy
 from tests.kube import objects
-from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, policy_for, replicas_of, set_replicas, template
+from tests.kube.objects import (
+    COMPONENT_LABEL,
+    GRAPH_LABEL,
+    custom,
+    fetch,
+    policy_for,
+    replicas_of,
+    set_replicas,
+    template,
+)
 from tests.stack import deployment
 from tests.stack.kubelet import Kubelet
 
@@ -39,7 +49,7 @@ def test_a_workload_is_read_and_scaled_down_to_zero_and_back(cluster, namespace,
         asleep = observe(policy, desired=0, ready=0, draining=0)
         assert asleep.workload.startup_s == running.workload.startup_s
         assert scale(kube, asleep, 1) is None
-    assert cluster.get(kind, "llama", namespace)["spec"]["replicas"] == 1
+    assert fetch(cluster, kind, "llama", namespace)["spec"]["replicas"] == 1
 
 
 def test_replicas_that_are_leaving_still_hold_their_gpus(cluster, namespace, kube, observe):
@@ -156,7 +166,7 @@ def test_a_leader_worker_set_counts_groups_and_the_gpus_of_all_their_pods(cluste
     pods = subject_of(parse_policy(policy), {Role.AGGREGATED: observed}).pods[Role.AGGREGATED]
     assert (pods.ready, len(pods.unready)) == ({"llama-0-0", "llama-1-0"}, 4)
     assert scale(kube, observed, 3) is None
-    assert cluster.get("leaderworkerset", "llama", namespace)["spec"]["replicas"] == 3
+    assert fetch(cluster, "LeaderWorkerSet", "llama", namespace)["spec"]["replicas"] == 3
 
 
 def test_any_kind_with_a_scale_subresource_is_scaled(cluster, namespace, kube, observe):
@@ -180,7 +190,7 @@ def test_a_graph_without_an_adapter_is_patched_directly(cluster, namespace, kube
     unset = observe(policy, desired=1, gpus_per_replica=8)
     assert scale(kube, unset, 4) is None
     assert scale(kube, unset, 2).reason is Reason.WRITE_CONFLICT
-    services = cluster.get(GRAPH, "llama", namespace)["spec"]["services"]
+    services = fetch(cluster, GRAPH, "llama", namespace)["spec"]["services"]
     assert (services["Worker"]["replicas"], services["Frontend"]["replicas"]) == (4, 3)
     assert observe(policy, desired=4).workload.template == unset.workload.template
     wrong = observe(policy_for(namespace, kind=GRAPH, component="decode"), until=is_missing)
@@ -193,20 +203,20 @@ def test_a_graph_without_an_adapter_is_patched_directly(cluster, namespace, kube
 def test_a_graph_with_an_adapter_is_scaled_through_it(cluster, namespace, kube, observe, dynamo, ref):
     graph = objects.graph(Worker={"replicas": 1, "resources": {"limits": {"gpu": "2"}}})
     cluster.apply(graph, objects.pod("w", {GRAPH_LABEL: "llama", COMPONENT_LABEL: "Worker"}), namespace=namespace)
-    adapter = objects.owned_by(objects.adapter("llama", "Worker", 2), cluster.get(GRAPH, "llama", namespace))
+    adapter = objects.owned_by(objects.adapter("llama", "Worker", 2), fetch(cluster, GRAPH, "llama", namespace))
     cluster.apply(adapter, namespace=namespace)
     policy = policy_for(namespace, **ref)
     with Kubelet(cluster, namespace, startup_s=0):
         assert scale(kube, observe(policy, desired=2, ready=1, gpus_per_replica=2, blocked=None), 3) is None
-    assert cluster.get(adapter["kind"], "llama-worker", namespace)["spec"]["replicas"] == 3
-    assert cluster.get(GRAPH, "llama", namespace)["spec"]["services"]["Worker"]["replicas"] == 1
+    assert fetch(cluster, adapter["kind"], "llama-worker", namespace)["spec"]["replicas"] == 3
+    assert fetch(cluster, GRAPH, "llama", namespace)["spec"]["services"]["Worker"]["replicas"] == 1
 
 
 def test_a_survey_lists_a_graphs_components_in_place_of_their_deployments(cluster, namespace, kube, dynamo):
     container = {"mainContainer": {"name": "main", "args": ["--is-prefill-worker"]}}
     cluster.apply(objects.graph(Worker={"subComponentType": "prefill", "extraPodSpec": container}), namespace=namespace)
     part = deployment("llama-worker", labels={GRAPH_LABEL: "llama", COMPONENT_LABEL: "Worker"})
-    part = objects.owned_by(part, cluster.get(GRAPH, "llama", namespace))
+    part = objects.owned_by(part, fetch(cluster, GRAPH, "llama", namespace))
     cluster.apply(part, deployment("mistral", args=["serve"]), namespace=namespace)
     targets = {each.target.ref.component or each.target.ref.name: each.target for each in kube.survey(namespace)}
     assert {name: each.command for name, each in targets.items()} == {

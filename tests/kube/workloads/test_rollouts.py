@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from sla_planner.kube.workloads.cluster import Scaler
+from sla_planner.kube.workloads.writes import Scaler
 from tests.kube.objects import policy_for
 from tests.stack import deployment
 from tests.stack.kubelet import Kubelet

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from sla_planner.kube.workloads import cluster
 from sla_planner.kube.workloads.cluster import connect
 from sla_planner.planning import Reason
 from tests.kube import objects
@@ -20,8 +19,8 @@ HOUR_S = 3600
 @pytest.fixture
 def clock(monkeypatch):
     """The planner's clock, which runs `ahead_s` before the cluster's."""
-    clock = SimpleNamespace(ahead_s=0, time=lambda: time.time() + clock.ahead_s)
-    monkeypatch.setattr(cluster, "time", clock)
+    clock = SimpleNamespace(ahead_s=0, monotonic=time.monotonic, time=lambda: time.time() + clock.ahead_s)
+    monkeypatch.setattr("sla_planner.kube.workloads.observed.time", clock)
     return clock
 
 
@@ -144,7 +143,7 @@ def test_a_pod_that_cannot_start_is_stalled_but_holds_its_gpus(cluster, namespac
     report(starting, False, containerStatuses=container(state={"waiting": {"reason": "ContainerCreating"}}))
     report(failing, False, **{field: container(state={"waiting": {"reason": waiting, "message": "the\n\x1bwhy"}})})
     detail = only_stall(observe(policy, stalled=1, holding=2), Reason.POD_NOT_STARTING)
-    assert detail.endswith(f"{failing.name}, container engine: {waiting}: the why")
+    assert detail.endswith(f"{failing.name}, container engine: {waiting}: the \\x1bwhy")
 
 
 def test_a_crash_loop_is_stalled_while_it_runs_but_old_restarts_are_not(cluster, namespace, observe, report):

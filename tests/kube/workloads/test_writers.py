@@ -2,10 +2,10 @@
 
 import pytest
 
-from sla_planner.kube.workloads.cluster import Scaler
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Reason
 from tests.kube import objects
-from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, hpa, policy_for, replicas_of, set_replicas
+from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, fetch, hpa, policy_for, replicas_of, set_replicas
 from tests.stack import deployment
 
 SCALED_OBJECT = custom(
@@ -55,14 +55,16 @@ def test_another_policy_blocks_whether_it_is_in_the_file_or_in_another_shard(clu
 def test_a_deployment_of_a_dynamo_graph_names_the_target_to_use(cluster, namespace, observe):
     cluster.apply(objects.graph(Worker={}), namespace=namespace)
     part = deployment("llama", labels={GRAPH_LABEL: "llama", COMPONENT_LABEL: "Worker"})
-    cluster.apply(objects.owned_by(part, cluster.get("dynamographdeployment", "llama", namespace)), namespace=namespace)
+    cluster.apply(
+        objects.owned_by(part, fetch(cluster, "DynamoGraphDeployment", "llama", namespace)), namespace=namespace
+    )
     blocked = observe(policy_for(namespace)).workload.blocked
     assert blocked.reason is Reason.TARGET_OWNED
     assert "{kind: DynamoGraphDeployment, name: llama, component: Worker}" in blocked.detail
 
 
 def test_a_policy_can_vouch_for_an_owner_that_leaves_the_count_alone(cluster, namespace, observe):
-    owner = cluster.get("serviceaccount", "default", namespace)
+    owner = fetch(cluster, "ServiceAccount", "default", namespace)
     cluster.apply(objects.owned_by(deployment("llama"), owner), namespace=namespace)
     policy = policy_for(namespace)
     assert "sla-planner.dev/scale-owned" in observe(policy).workload.blocked.detail
@@ -80,7 +82,7 @@ def test_a_graph_is_blocked_by_an_hpa_on_its_adapter_and_by_its_own_planner(clus
 @pytest.mark.parametrize("ref", [{}, {"kind": "DynamoGraphDeployment", "component": "Worker"}], ids=["scale", "graph"])
 def test_a_manager_that_reverts_three_writes_is_named_and_tried_again_later(cluster, namespace, kube, observe, ref):
     manifest = objects.graph(Worker={"replicas": 1}) if ref else deployment("llama", replicas=1)
-    policy, scaler = policy_for(namespace, **ref), Scaler(kube.api, lambda: True, pause_s=2)
+    policy, scaler = policy_for(namespace, **ref), Scaler(kube.api, lambda: True, pause_s=1)
 
     def write_and_have_it_reverted():
         assert scaler.scale(observe(policy, desired=1, blocked=None), 4, {}) is None

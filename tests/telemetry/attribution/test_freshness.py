@@ -8,8 +8,8 @@ from hypothesis import settings, strategies
 
 from sla_planner.planning import NO_REQUESTS, Histogram, Reason
 from sla_planner.policy import Role
+from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 from sla_planner.telemetry.readings.source import Buckets
 from tests.telemetry.scenes import (
     Scene,

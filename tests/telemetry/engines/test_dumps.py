@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sla_planner.planning import NO_REQUESTS
 from sla_planner.policy import Role
+from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 from tests.stack import FLAVORS, Prometheus, wait_for
 from tests.telemetry.scenes import Scene, Stage, about, pod, subject
 

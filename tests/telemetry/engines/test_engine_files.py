@@ -49,9 +49,10 @@ NIM = {
 
 @given(pod("a-1", NIM))
 def test_nim_is_not_taken_for_tensorrt_llm(stage):
-    inspection = stage.telemetry.inspect(ONE, stage.time())
-    traffic, engine = inspection.readings.traffic, inspection.readings.engines[Role.AGGREGATED]
-    assert (inspection.sources["aggregated"].engines, traffic.itl_s.per_token) == (("nim",), True)
+    ((samples, observation),) = stage.telemetry.sample([ONE], stage.telemetry.querier(stage.time()))
+    traffic, engine = observation.readings.traffic, observation.readings.engines[Role.AGGREGATED]
+    assert [one.name for one in samples.workers[Role.AGGREGATED].owned.by_engine] == ["nim"]
+    assert traffic.itl_s.per_token
     assert (traffic.arrivals_per_s, traffic.failed_per_s, traffic.itl_s.mean) == about((6, 1, 0.02))
     assert (engine.running, engine.batch_limit, engine.kv_usage) == (8, 64, 0.25)
 

@@ -9,8 +9,8 @@ import pytest
 
 from sla_planner.policy import Role, parse_policy
 from sla_planner.telemetry.attribution.series import Pods, Subject
+from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 from tests.stack import ROOT, Prometheus
 from tests.stack.serving import AGGREGATED, policy
 

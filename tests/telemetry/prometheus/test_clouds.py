@@ -16,7 +16,7 @@ from sla_planner.cli import main
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
 from sla_planner.telemetry.prometheus import clouds
-from sla_planner.telemetry.prometheus.client import Client, Deadline, PrometheusError, Querier
+from sla_planner.telemetry.prometheus.client import Client, PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
 from tests.stack import Prometheus, wait_for
 from tests.stack.faults import Fault, FaultProxy
@@ -88,7 +88,7 @@ def start(prometheus, certificates, monkeypatch, tmp_path):
 
 
 def ask(client, query=SHORT_QUERY, timeout_s=60):
-    ((labels, values),) = client.query(query, 1000.0, Deadline.after(timeout_s)).rows
+    ((labels, values),) = client.at(1000.0, timeout_s).ask(query).rows
     return labels["note"], values[1000.0]
 
 
@@ -104,11 +104,10 @@ def failure(client, **options):
 @pytest.mark.parametrize(("name", "kind"), [*CLOUDS.items(), ("aws", AwsPodIdentity)])
 def test_workload_identity_signs_every_kind_of_request_with_one_token(start, name, kind):
     setup = start(name, kind, params=(("tenant", "team a"),))
-    deadline = Deadline.after(60)
-    replies = Querier(setup.client, range(1000, 1031, 15), deadline).all([SHORT_QUERY, LONG_QUERY] * 4)
+    replies = setup.client.at(range(1000, 1031, 15)).all([SHORT_QUERY, LONG_QUERY] * 4)
     assert [reply.rows[0][1] for reply in replies] == [{1000: 3, 1015: 3, 1030: 3}] * 8
     assert ask(setup.client) == ask(setup.client, LONG_QUERY) == ANSWER
-    assert "up" in setup.client.metric_names(0, time.time(), deadline)
+    assert "up" in setup.client.at(time.time()).metric_names(0)
     assert {request.method for request in setup.store.requests} == {"GET", "POST"}
     assert len(setup.cloud.issued) == 1
 
@@ -155,7 +154,7 @@ def test_a_token_endpoint_that_drips_ends_at_the_deadline_and_then_recovers(star
     wait_for(lambda: setup.tokens.requests, "the sign-in")
     assert (len(setup.tokens.requests), setup.store.requests) == (1, [])
     setup.tokens.fault = None
-    wait_for(setup.client._signer._renewal.done, "the cut connection to be noticed")
+    wait_for(setup.client.signer._renewal.done, "the cut connection to be noticed")
     assert ask(setup.client) == ANSWER
 
 

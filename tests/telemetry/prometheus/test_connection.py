@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from sla_planner.cli.options import prometheus_options
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
-from sla_planner.telemetry.prometheus.client import PrometheusError
+from sla_planner.telemetry.live import Telemetry
+from sla_planner.telemetry.prometheus.client import Client, PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 from tests.stack import BASIC_AUTH, Prometheus
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import Scene, Stage, about, pod, reason, reasons, subject, vllm
@@ -57,9 +57,13 @@ def staged(url, **settings):
     return stage
 
 
+def check(connection):
+    Client(connection).at(time.time()).all(["vector(1)"])
+
+
 def failure(connection):
     with pytest.raises(PrometheusError) as raised:
-        Telemetry(connection).check()
+        check(connection)
     return raised.value.cause
 
 
@@ -67,8 +71,8 @@ def failure(connection):
     ("fault", "expected", "told"),
     [
         (Fault.REFUSE, Reason.PROMETHEUS_UNREACHABLE, "Connection refused"),
-        (Fault.HANG, Reason.PROMETHEUS_UNREACHABLE, "did not answer within 1 s"),
-        (Fault.DRIP, Reason.PROMETHEUS_UNREACHABLE, "did not answer within 1 s"),
+        (Fault.HANG, Reason.PROMETHEUS_UNREACHABLE, "did not answer within 300 ms"),
+        (Fault.DRIP, Reason.PROMETHEUS_UNREACHABLE, "did not answer within 300 ms"),
         (Fault.TOO_MANY_REQUESTS, Reason.PROMETHEUS_UNREACHABLE, "answered 429"),
         (Fault.UNAVAILABLE, Reason.PROMETHEUS_UNREACHABLE, "answered 503: no healthy upstream"),
         (Fault.HTML, Reason.PROMETHEUS_BAD_REPLY, "text/html that is not a Prometheus result"),
@@ -78,7 +82,7 @@ def failure(connection):
 def test_each_fault_is_a_missing_reading_with_its_cause_and_passes(proxy, fault, expected, told):
     stage = staged(f"{proxy.url}/prom?key={SECRET}")
     proxy.fault = fault
-    (observation,) = stage.telemetry.read([ONE], stage.time(), timeout_s=1 if "within" in told else 60)
+    (observation,) = stage.telemetry.read([ONE], stage.time(), timeout_s=0.3 if "within" in told else 60)
     arrivals = observation.readings.traffic.arrivals_per_s
     assert (reason(arrivals), observation.readings.doubts) == (expected, (arrivals,))
     assert told in arrivals.detail
@@ -160,7 +164,7 @@ def test_a_rotating_token_a_tenant_header_and_a_parameter_keep_working(proxy, sa
 
 @pytest.mark.parametrize("ending", ["/prom/", "/prom/api/v1", "/prom/api/v1/query"])
 def test_the_url_may_be_copied_with_the_api_s_path(proxy, ending):
-    Telemetry(Connection(proxy.url + ending, timeout_s=60)).check()
+    check(Connection(proxy.url + ending, timeout_s=60))
     assert proxy.requests[0].path.startswith("/prom/api/v1/query?")
 
 
@@ -192,7 +196,7 @@ def test_the_password_may_be_in_the_url_and_is_never_shown(secured, credentials)
         url = secured.url.replace("//", f"//{BASIC_AUTH[0]}:{password}@")
         return Connection(url, **credentials | {"username": None, "password_file": None})
 
-    Telemetry(connection(BASIC_AUTH[1])).check()
+    check(connection(BASIC_AUTH[1]))
     cause = failure(connection(SECRET))
     assert (cause.reason, cause.detail) == (
         Reason.PROMETHEUS_DENIED,

@@ -7,7 +7,7 @@ import pytest
 from sla_planner.errors import InputError
 from sla_planner.planning import Reason
 from sla_planner.policy import Role
-from sla_planner.telemetry.prometheus.client import Client, Deadline
+from sla_planner.telemetry.prometheus.client import Client
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.queries import custom as own_queries
 from sla_planner.telemetry.queries.custom import confined
@@ -44,7 +44,7 @@ def test_a_confined_query_gives_what_the_original_gives_while_there_is_no_other_
     client = Client(Connection(stage.url))
 
     def ask(promql, at_s):
-        rows = client.query(promql, stage.time(at_s), Deadline.after(30)).rows
+        rows = client.at(stage.time(at_s), 30).ask(promql).rows
         return {frozenset(labels.items()): values for labels, values in rows}
 
     for promql in SAME_MEANING:

@@ -4,6 +4,7 @@ import pytest
 
 from sla_planner.planning import NO_REQUESTS, Reason
 from sla_planner.policy import Role
+from sla_planner.telemetry import live
 from tests.stack import wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.telemetry.scenes import (
@@ -86,13 +87,14 @@ def test_a_query_too_long_for_a_url_is_sent_in_the_body(stage):
 
 
 @given(pod("a-1", vllm()), pod("a-2", vllm()))
-def test_a_query_that_hangs_holds_up_no_other_policy(store, scene):
+def test_a_query_that_hangs_holds_up_no_other_policy(store, scene, monkeypatch):
+    monkeypatch.setattr(live, "_LEAST_OWN_S", 0)
     queries = {"stuck": {"arrivals": "vector(666)"}, "quick": {"arrivals": "vector(7)"}, "plain": {}}
     subjects = [subject(name, spec={"queries": queries[name]}, aggregated=["a-1"]) for name in queries]
     with FaultProxy(store.url) as proxy:
         proxy.only = lambda request: request.params.get("query") == "vector(666)"
         proxy.fault = Fault.HANG
-        stage = Stage(proxy.url, scene, interval_s=8)
+        stage = Stage(proxy.url, scene, interval_s=2)
         for _ in range(2):
             plain, quick, stuck = (one.readings for one in stage.telemetry.read(subjects, stage.time()))
             assert (plain.traffic.arrivals_per_s, quick.traffic.arrivals_per_s) == (about(5), 7)
@@ -103,13 +105,14 @@ def test_a_query_that_hangs_holds_up_no_other_policy(store, scene):
 
 
 @given(pod("a-1", vllm()))
-def test_a_policy_that_was_slow_once_is_not_starved_by_those_that_hang(store, scene):
+def test_a_policy_that_was_slow_once_is_not_starved_by_those_that_hang(store, scene, monkeypatch):
+    monkeypatch.setattr(live, "_LEAST_OWN_S", 0)
     subjects = [subject(f"m{n}", spec={"queries": {"arrivals": f"vector({n})"}}, aggregated=["a-1"]) for n in range(3)]
     with FaultProxy(store.url) as proxy:
         hanging = {"vector(0)", "vector(1)", "vector(2)"}
         proxy.only = lambda request: request.params.get("query") in hanging
         proxy.fault = Fault.HANG
-        stage = Stage(proxy.url, scene, interval_s=2)
+        stage = Stage(proxy.url, scene, interval_s=0.8)
         assert stage.observe(*subjects)[2].readings.doubts
         hanging.remove("vector(2)")
         wait_for(lambda: stage.observe(*subjects)[2].readings.traffic.arrivals_per_s == 2, "its query to be answered")

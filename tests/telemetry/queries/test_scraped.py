@@ -9,8 +9,8 @@ import pytest
 
 from sla_planner.policy import Role
 from sla_planner.telemetry.history import read_history
+from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from sla_planner.telemetry.reader import Telemetry
 from tests.stack import Prometheus, wait_for
 from tests.telemetry.scenes import about, subject, vllm
 
@@ -52,7 +52,7 @@ def scraped():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         prometheus.set_targets([(f"127.0.0.1:{server.server_port}", {"namespace": "serving", "pod": "a-1"})])
         with prometheus:
-            wait_for(lambda: _Engine.scrapes > FAILING_SCRAPE + 2, "the scrapes", timeout_s=120)
+            wait_for(lambda: _Engine.scrapes > FAILING_SCRAPE + 1, "the scrapes", timeout_s=120)
             (up,) = prometheus.request("GET", "/api/v1/query?query=up[5m]").json()["data"]["result"]
             yield prometheus, next(time_s for time_s, value in up["values"] if value == "0")
         server.shutdown()

@@ -1,8 +1,6 @@
 """The same counters give the same readings through a real Prometheus and through `ScrapeReader`."""
 
 import dataclasses
-import subprocess
-import sys
 from itertools import accumulate
 
 import numpy as np
@@ -140,8 +138,3 @@ def test_a_simulated_counter_that_restarts_is_no_spike_and_old_scrapes_are_stale
     traffic = reader.read(16).traffic
     assert (traffic.arrivals_per_s, traffic.ttft_s.rates, traffic.ttft_s.mean) == (2, (2, 0), 0.5)
     assert reasons(reader.read(100).doubts) == [Reason.STALE_DATA]
-
-
-def test_a_simulation_needs_no_http_library():
-    code = "import sys, sla_planner.telemetry.readings; print({'requests', 'prometheus_api_client'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -3,9 +3,8 @@
 The client library supplies credentials and TLS. Its model classes are not used: they triple the CPU time of a read.
 """
 
-import json
-
 # mypy: allow-untyped-calls
+import json
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +19,7 @@ from kubernetes.config.incluster_config import SERVICE_HOST_ENV_NAME, SERVICE_TO
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.planning import Missing, Reason
 from sla_planner.threads import within
+from sla_planner.words import duration, printable
 
 Json: TypeAlias = dict[str, Any]
 
@@ -28,7 +28,7 @@ READ_TIMEOUT_S = 10.0  # a page of a list takes well under a second on a healthy
 WRITE_TIMEOUT_S = 4.0  # under the 5 s between a leader's last moment to write and its successor's first
 _MAX_REPLY_BYTES = 32 * 2**20  # a page of 250 objects at 128 KiB each; real pods are a tenth of that
 _CHUNK_BYTES = 2**16
-_MAX_MESSAGE_CHARS = 400  # keeps the server's message to one line
+_MAX_MESSAGE_CHARS = 400  # leaves room in an Event for the workload's name and the advice
 _IDLE_CONNECTIONS = 32  # enough for a cycle's writes and the watches that renew at the same moment
 
 
@@ -82,7 +82,7 @@ class Api:
             return within(timeout_s, exchange)
         except TimeoutError:
             self._client.rest_client.pool_manager.clear()  # the idle connections are likely to be as dead as this one
-            raise self.bad_reply(f"did not answer within {timeout_s:g} s") from None
+            raise self.bad_reply(f"did not answer within {duration(timeout_s)}") from None
 
     def _send(
         self, method: str, path: str, query: Mapping[str, str], body: object, timeout_s: float
@@ -138,7 +138,7 @@ class Api:
         return self.bad_reply(f"cannot be reached: {getattr(error, 'strerror', None) or error}")
 
     def _refusal(self, status: int, body: bytes) -> KubeError:
-        message = " ".join(str((_json_object(body) or {}).get("message", "")).split())[:_MAX_MESSAGE_CHARS]
+        message = one_line(str((_json_object(body) or {}).get("message", "")))
         answered = f"the API server at {self.address} answered {status}"
         if status == 401:
             return KubeError(Reason.PERMISSION_DENIED, f"{answered}: it does not accept the credentials", status)
@@ -161,6 +161,11 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def one_line(*parts: str | None) -> str:
+    """Messages from the cluster, joined by colons and cut to a length that suits an Event."""
+    return printable(" ".join(": ".join(filter(None, parts)).split()))[:_MAX_MESSAGE_CHARS]
 
 
 def open_api(kubeconfig: Path | None) -> tuple[Api, str]:

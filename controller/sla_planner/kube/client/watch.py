@@ -29,13 +29,13 @@ _ABSENT_RETRY_S = 30.0  # for an optional kind that is not installed or not allo
 
 
 class Watch(Generic[T]):
-    """Keeps `trim(kind, object)` for each object, by `namespace/name` if it spans all namespaces and else by name."""
+    """Keeps `trim(kind, object)` for each object, by name; by `namespace/name` if `namespace` is "", for all."""
 
     def __init__(
-        self, api: Api, kind: Kind, namespace: str | None, trim: Callable[[Kind, Json], T], optional: bool = False
+        self, api: Api, kind: Kind, namespace: str, trim: Callable[[Kind, Json], T], optional: bool = False
     ) -> None:
         self._api, self._kind, self._namespace, self._trim = api, kind, namespace, trim
-        self.optional = optional
+        self._optional = optional
         self._items: dict[str, T] | None = None
         self._failure: KubeError | None = None
         self._trusted_until = 0.0
@@ -72,7 +72,7 @@ class Watch(Generic[T]):
                 self._fail(error)
             except MALFORMED as error:
                 self._fail(self._api.bad_reply(f"sent a {self._kind.name} that cannot be read ({error!r})"))
-            if self.optional and self._failure and self._failure.status in (403, 404):
+            if self._optional and self._failure and self._failure.status in (403, 404):
                 retry_s = _ABSENT_RETRY_S
             elif time.monotonic() - started > _WATCH_S:
                 retry_s = _FIRST_RETRY_S

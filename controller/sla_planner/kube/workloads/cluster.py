@@ -1,46 +1,38 @@
-"""Reading the cluster: each policy's workloads, as planning and telemetry need them."""
+"""Reading the cluster: the watches on each namespace in use, and each policy's workloads as they show them."""
 
-import logging
 import time
-from collections import defaultdict
+from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from sla_planner.kube.client.api import Api, Json, KubeError, dig, open_api
-from sla_planner.kube.client.objects import (
-    ADAPTERS,
-    DEPLOYMENT,
-    LEADER_WORKER_SET,
-    POD,
-    STATEFUL_SET,
-    Kind,
-    kind_of,
-    kinds_needed,
-)
-from sla_planner.kube.workloads.access import Permission, denied, lease_permissions, permissions_for
-from sla_planner.kube.workloads.census import take_census
-from sla_planner.kube.workloads.namespace import Caches, Namespace
-from sla_planner.kube.workloads.pods import DELETION_COST, Drain, Pod
-from sla_planner.kube.workloads.targets import Replicas, Target
-from sla_planner.kube.workloads.writes import Autoscaler, WorkloadMemory, Write, as_autoscaler
-from sla_planner.planning import Cause, Missing, Reason, Workload
+from sla_planner.kube.client import objects
+from sla_planner.kube.client.api import Api, Json, KubeError, open_api
+from sla_planner.kube.client.objects import Kind, adapter_name, kind_of, kinds_needed
+from sla_planner.kube.client.watch import MALFORMED, Watch
+from sla_planner.kube.workloads.access import Permission, denied_of, permissions_for
+from sla_planner.kube.workloads.observed import Observed, WorkloadMemory, measure
+from sla_planner.kube.workloads.pods import Pod, PodIndex
+from sla_planner.kube.workloads.targets import READERS, Adapter, Target, latest_refusal, read_scalable
+from sla_planner.kube.workloads.writes import Autoscaler, Writers, as_autoscaler, read_autoscaler
+from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Mode, Policy, ScaleTargetRef, WorkloadId
-from sla_planner.telemetry.attribution.series import Pods, Subject
+from sla_planner.telemetry.attribution.series import Pods, Subject, grouped
 
 _FIRST_LIST_S = 15.0  # longer than one request's deadline, so that a failure is reported with its own cause
-_OWNERS = (LEADER_WORKER_SET, *ADAPTERS)  # their operators create other workloads
-_SURVEYED = (DEPLOYMENT, STATEFUL_SET, *_OWNERS)
+_UNUSED_S = 600.0  # a watch outlives its last policy by this long, in case the policy is only being replaced
+_OPTIONAL = (*objects.AUTOSCALERS, objects.FAILED_CREATE)
+_READERS = READERS | dict.fromkeys(objects.AUTOSCALERS, read_autoscaler)
+_OWNERS = (objects.LEADER_WORKER_SET, *objects.ADAPTERS)  # their operators create other workloads
+_SURVEYED = (objects.DEPLOYMENT, objects.STATEFUL_SET, *_OWNERS)
+_NAMES_SHOWN = 5
+_NEIGHBOURS = 20  # only this many names before and after it are compared; a thousand would take 50 ms a cycle
 
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    workload: Workload
-    target: Target
-    pods: tuple[Pod, ...]
-    drain: Drain | None
-    memory: WorkloadMemory = field(repr=False, compare=False)
+_Watches = dict[tuple[str, Kind], Watch[Any]]  # by namespace and kind
 
 
 class Cluster:
@@ -48,7 +40,8 @@ class Cluster:
         self.api = api
         self.address = api.address
         self.namespace = namespace  # of the kubeconfig's context, or of the pod
-        self._caches = Caches(api)
+        self._watches: _Watches = {}
+        self._used_at: dict[tuple[str, Kind], float] = {}
         self._memories: dict[tuple[str, ScaleTargetRef], WorkloadMemory] = {}
 
     def version(self) -> str:
@@ -57,51 +50,51 @@ class Cluster:
             raise self.api.bad_reply("does not answer as Kubernetes does")
         return version
 
-    def denied_lease(self, namespace: str, name: str) -> list[Permission]:
-        return denied(self.api, lease_permissions(namespace, name))
-
     def denied(self, policy: Policy) -> list[Permission]:
         """The permissions that the policy needs and these credentials lack."""
-        return denied(self.api, permissions_for(self.api, policy))
+        return denied_of(self.api, permissions_for(self.api, policy))
 
     def observe(
         self, policies: Sequence[Policy], wait_s: float = _FIRST_LIST_S
     ) -> dict[str, dict[WorkloadId, Observed | Missing]]:
-        """Every policy's workloads, from the caches. Only a kind or a namespace that is new is waited for."""
-        refs = {
-            (policy.metadata.namespace, settings.scale_target_ref)
-            for policy in policies
-            for settings in policy.workloads.values()
-        }
+        """Every policy's workloads, from the watches. Only a kind or a namespace that is new is waited for."""
+        refs = {(one.metadata.namespace, each.scale_target_ref) for one in policies for each in one.workloads.values()}
         self._memories = {key: self._memories.get(key) or WorkloadMemory() for key in refs}
-        self._caches.prepare({(namespace, kind) for namespace, ref in refs for kind in _kinds_for(ref)}, wait_s)
-        own_policies: dict[str, list[Autoscaler]] = defaultdict(list)
-        for policy in policies:
-            own_policies[policy.metadata.namespace].append(as_autoscaler(policy))
-        namespaces = {name: Namespace(name, self._caches, own) for name, own in own_policies.items()}
-        return {
-            policy.key: {
-                key: self._observe(namespaces[policy.metadata.namespace], policy, key) for key in policy.workloads
-            }
-            for policy in policies
-        }
+        self._watch({(namespace, kind) for namespace, ref in refs for kind in _kinds_for(ref)}, wait_s)
+        own = grouped((policy.metadata.namespace, as_autoscaler(policy)) for policy in policies)
+        views = {name: _Namespace(name, self._watches, autoscalers) for name, autoscalers in own.items()}
+        return {one.key: {key: self._observe(views, one, key) for key in one.workloads} for one in policies}
 
     def survey(self, namespace: str) -> list[Observed]:
         """The workloads in a namespace that a policy could name, without those that another of them owns."""
-        self._caches.prepare({(namespace, each) for kind in _SURVEYED for each in kinds_needed(kind)}, _FIRST_LIST_S)
-        view = Namespace(namespace, self._caches, [])
-        found = [_measure(view, target, None, WorkloadMemory()) for kind in _SURVEYED for target in view.targets(kind)]
+        self._watch({(namespace, each) for kind in _SURVEYED for each in kinds_needed(kind)}, _FIRST_LIST_S)
+        view = _Namespace(namespace, self._watches, [])
+        found = [view.observe(target, None, WorkloadMemory()) for kind in _SURVEYED for target in view.targets(kind)]
         wholes = [each for each in found if each.target.ref.kind in {kind.name for kind in _OWNERS}]
         return [each for each in found if not any(_is_part(each, whole) for whole in wholes)]
 
     def close(self) -> None:
-        self._caches.close()
+        for watch in self._watches.values():
+            watch.close()
 
-    def _observe(self, namespace: Namespace, policy: Policy, key: WorkloadId) -> Observed | Missing:
-        settings = policy.workloads[key]
-        memory = self._memories[policy.metadata.namespace, settings.scale_target_ref]
+    def _watch(self, wanted: set[tuple[str, Kind]], wait_s: float) -> None:
+        """Start the watches that are wanted and wait for the new ones; close those that have long been unwanted."""
+        now, new = time.monotonic(), wanted - self._watches.keys()
+        for namespace, kind in new:
+            read = partial(_read_or_missing, _READERS.get(kind) or partial(read_scalable, self.api))
+            self._watches[namespace, kind] = Watch(self.api, kind, namespace, read, kind in _OPTIONAL)
+        self._used_at.update(dict.fromkeys(wanted, now))
+        for key in [key for key, used_at in self._used_at.items() if now - used_at > _UNUSED_S]:
+            self._watches.pop(key).close()
+            del self._used_at[key]
+        for key in new:
+            self._watches[key].wait(now + wait_s)
+
+    def _observe(self, views: Mapping[str, "_Namespace"], policy: Policy, key: WorkloadId) -> Observed | Missing:
+        namespace, settings = policy.metadata.namespace, policy.workloads[key]
+        view, memory = views[namespace], self._memories[namespace, settings.scale_target_ref]
         try:
-            return _measure(namespace, namespace.target(settings.scale_target_ref), policy, memory, settings.startup_s)
+            return view.observe(view.target(settings.scale_target_ref), policy, memory, settings.startup_s)
         except KubeError as error:
             return error.cause
 
@@ -144,51 +137,6 @@ def _kinds_for(ref: ScaleTargetRef) -> tuple[Kind, ...]:
     return ()
 
 
-def _measure(
-    namespace: Namespace,
-    target: Target,
-    policy: Policy | None,
-    memory: WorkloadMemory,
-    given_startup_s: float | None = None,
-) -> Observed:
-    # Read before `newest`, so that a write that another thread completes meanwhile shows in at least one of the two.
-    unanswered = memory.unanswered_count
-    writes = policy is not None and policy.spec.mode is Mode.SCALE
-    reverting = memory.competing_writer(target.replicas) if writes else None
-    target = replace(target, replicas=memory.newest(target.replicas))
-    desired = target.replicas.count
-    pods = namespace.pods(target)
-    now_s, startup_s = time.time(), memory.startup_s(pods)
-    since_s, refusal = memory.standstill_since_s or now_s, namespace.refusal(target, pods)
-    census = take_census(target, pods, refusal, given_startup_s or startup_s, now_s - since_s, now_s)
-    memory.standstill_since_s = since_s if census.at_standstill else None
-    # An operator may change the template, so the pods know better. The one that stops soonest may be the next to go.
-    drains = (pod.drain for pod in pods if pod.serves and not pod.terminating)
-    drain = min(drains, key=lambda each: each.seconds, default=target.drain)
-    gpus_seen_on_pods = max((pod.gpus for pod in pods), default=0) * target.pods_per_replica
-    workload = Workload(
-        desired=desired,
-        ready=target.reported_ready,
-        draining=census.leaving + max(census.live, unanswered, desired) - desired,
-        gpus_per_replica=target.gpus_per_replica or gpus_seen_on_pods or None,
-        startup_s=startup_s,
-        template=target.template,
-        blocked=namespace.writers.conflict(target, policy) or reverting,
-        drain_s=drain.seconds if drain else None,
-        drain_setting=drain.setting if drain else "",
-    )
-    if pods or (target.selector and not target.reported_ready):  # otherwise it may have pods that cannot be found
-        workload = replace(
-            workload,
-            ready=census.ready,
-            unschedulable=census.unschedulable,
-            stalled=census.stalled,
-            stalls=census.stalls,
-            holding=census.holding,
-        )
-    return Observed(workload, target, tuple(pods), drain, memory)
-
-
 def _is_part(part: Observed, whole: Observed) -> bool:
     if part.target.owner is None or part is whole:
         return False
@@ -196,76 +144,107 @@ def _is_part(part: Observed, whole: Observed) -> bool:
     return selected or part.target.owner == (whole.target.ref.kind, whole.target.ref.name)
 
 
-_log = logging.getLogger(__name__)
+def _read_or_missing(reader: Callable[[Kind, Json], object], kind: Kind, item: Json) -> object:
+    """One malformed object must not hide the others of its kind."""
+    try:
+        return reader(kind, item)
+    except MALFORMED as error:
+        return Missing(Reason.TARGET_NOT_FOUND, f"{kind.name} {item['metadata']['name']} cannot be read ({error!r})")
 
 
-_GOES_FIRST = "-1013"  # below the default of 0, and unusual, so that it can be told from other tools' values
+class _Namespace:
+    """What one namespace's watches show at one moment. Every method raises KubeError when that is not known."""
 
+    def __init__(self, name: str, watches: _Watches, own_policies: list[Autoscaler]) -> None:
+        self._name, self._watches, self._own_policies = name, watches, own_policies
+        self._items: dict[Kind, dict[str, Any]] = {}
 
-_FAILED_TEST = "the server rejected our request due to an error in our request"  # all that a failed `test` op says
+    def target(self, ref: ScaleTargetRef) -> Target:
+        kind = kind_of(ref)
+        found = self._find(kind, ref.name)
+        if kind in objects.ADAPTERS:
+            return self._component(kind, ref.name, ref.component, found)
+        if isinstance(found, Adapter):
+            composite, name = found.composite
+            component = self._if_available(composite).get(name, {}).get(found.component)
+            return replace(component, replicas=found.target.replicas) if component else found.target
+        target: Target = found
+        return target
 
+    def targets(self, kind: Kind) -> list[Target]:
+        """All of one kind; none of a kind that is not installed, or not ours to list."""
+        if kind in objects.ADAPTERS:
+            composites = self._if_available(kind).values()
+            return [self._through_adapter(kind, each) for components in composites for each in components.values()]
+        return list((_readable(self._all(kind)) if kind == objects.DEPLOYMENT else self._if_available(kind)).values())
 
-class Scaler:
-    """`pause_s` is how long a workload is left alone once something keeps reverting the writes to it."""
+    def observe(
+        self, target: Target, policy: Policy | None, memory: WorkloadMemory, given_startup_s: float | None = None
+    ) -> Observed:
+        reverting = memory.competing_writer(target.replicas) if policy and policy.spec.mode is Mode.SCALE else None
+        kind, pods = target.replicas.holder.kind, self._pod_index.matching(target.selector) if target.selector else []
+        if kind in (objects.DEPLOYMENT, objects.STATEFUL_SET):  # their selectors may overlap
+            pods = [pod for pod in pods if pod.owner in (None, (target.ref.kind, target.ref.name))]
+        if kind != objects.DEPLOYMENT:  # Events only explain why pods are missing, so a workload is read without them
+            events = self._watches[self._name, objects.FAILED_CREATE].last_known() or {}
+            target = replace(target, refusal=latest_refusal(target, pods, _readable(events).values()))
+        return measure(target, pods, self._writers.conflict(target, policy) or reverting, memory, given_startup_s)
 
-    def __init__(self, api: Api, may_write: Callable[[], bool], pause_s: float = 600.0) -> None:
-        self._api, self._may_write, self._pause_s = api, may_write, pause_s
+    @cached_property
+    def _writers(self) -> Writers:
+        autoscalers = list(self._own_policies)
+        own_names = {each.name for each in autoscalers}
+        for kind in objects.AUTOSCALERS:
+            # Autoscalers seldom change, so if only their watch is failing, the last known list is used.
+            known = self._watches[self._name, kind].last_known()
+            found = self._if_available(kind) if known is None else _readable(known)
+            autoscalers.extend(each for each in found.values() if kind != objects.POLICY or each.name not in own_names)
+        return Writers(autoscalers)
 
-    def reserve(self, observed: Observed, count: int) -> None:
-        """Count the replicas as holding GPUs from now on, though `scale` may be called later and on another thread."""
-        observed.memory.writing(count)
+    @cached_property
+    def _pod_index(self) -> PodIndex:
+        return PodIndex(_readable(self._all(objects.POD)).values())
 
-    def scale(self, observed: Observed, count: int, load_by_pod: Mapping[str, float]) -> Cause | None:
-        """Write the count, or return why it was not written. In a shrink, the pods with the least load go first."""
-        replicas = observed.target.replicas
-        name = f"{replicas.holder.kind.name} {replicas.holder.name}"
-        if count < replicas.count:
-            self._mark_least_busy(observed, count, load_by_pod)
-        if not self._may_write():
-            observed.memory.answered(None)
-            return Cause(Reason.WRITE_FAILED, "this planner is stopping, or is no longer the leader")
+    def _component(self, kind: Kind, name: str, component: str | None, components: dict[str, Target]) -> Target:
+        if component is None or component not in components:
+            problem = f"has no component {component!r}; it has {', '.join(components)}"
+            raise KubeError(Reason.TARGET_NOT_FOUND, f"{kind.name} {name} {problem}")
+        target = self._through_adapter(kind, components[component])
+        if target.needs_adapter:
+            self._find(objects.ADAPTERS[kind], adapter_name(name, component))  # raises, and says why it is not there
+        return target
+
+    def _through_adapter(self, kind: Kind, target: Target) -> Target:
+        name = adapter_name(target.ref.name, target.ref.component or "")
+        adapter: Adapter | None = self._if_available(objects.ADAPTERS[kind]).get(name)
+        return replace(target, replicas=adapter.target.replicas, needs_adapter=False) if adapter else target
+
+    def _find(self, kind: Kind, name: str) -> Any:
+        items = self._all(kind)
+        if isinstance(found := items.get(name), Missing):
+            raise KubeError(found.reason, found.detail)
+        if name in items:
+            return found
+        names = sorted(items)
+        place = bisect(names, name)
+        alike = names[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+        nearest = get_close_matches(name, alike, _NAMES_SHOWN, cutoff=0)
+        found = f"; the nearest names are {', '.join(nearest)}" if nearest else ""
+        raise KubeError(Reason.TARGET_NOT_FOUND, f"there is no {kind.name} {name} in namespace {self._name}{found}")
+
+    def _if_available(self, kind: Kind) -> dict[str, Any]:
         try:
-            version = dig(self._api.patch(*_compare_and_swap(replicas, count)), "metadata", "resourceVersion")
-            if not isinstance(version, str):
-                raise self._api.bad_reply("did not confirm the write")
+            return _readable(self._all(kind))
         except KubeError as error:
-            if error.status is not None and error.status < 500:
-                observed.memory.answered(None)
-            if error.status == 409 or (error.status == 422 and _FAILED_TEST in error.cause.detail):
-                return Cause(
-                    Reason.WRITE_CONFLICT, f"{name} no longer has the {replicas.count} replicas that were read"
-                )
-            reason = error.cause.reason if error.status in (401, 403, 404) else Reason.WRITE_FAILED
-            return Cause(reason, error.cause.detail)
-        written = replace(replicas, count=count, version=version)
-        observed.memory.answered(Write(replicas.count, written, self._pause_s, time.monotonic()))
-        return None
+            if error.status not in (403, 404):
+                raise
+            return {}
 
-    def _mark_least_busy(self, observed: Observed, count: int, load_by_pod: Mapping[str, float]) -> None:
-        """A ReplicaSet removes unready pods first, and then those with the lowest deletion cost."""
-        ready = [pod for pod in observed.pods if pod.ready and pod.owner and pod.owner[0] == DEPLOYMENT.name]
-        ours = [pod for pod in ready if pod.deletion_cost in (None, _GOES_FIRST)]
-        by_load = sorted((pod.name for pod in ours if pod.name in load_by_pod), key=load_by_pod.__getitem__)
-        leaving = by_load[: max(0, len(ready) - count)]
-        try:
-            for pod in ours:
-                cost = _GOES_FIRST if pod.name in leaving else None
-                if cost != pod.deletion_cost and self._may_write():
-                    path = POD.path(observed.target.replicas.holder.namespace, pod.name)
-                    self._api.patch(path, {"metadata": {"annotations": {DELETION_COST: cost}}})
-        except KubeError as error:
-            _log.warning(
-                "Kubernetes will choose which pod of %s goes: %s", observed.target.ref.name, error.cause.detail
-            )
+    def _all(self, kind: Kind) -> dict[str, Any]:
+        if kind not in self._items:
+            self._items[kind] = self._watches[self._name, kind].items()
+        return self._items[kind]
 
 
-def _compare_and_swap(replicas: Replicas, count: int) -> tuple[str, list[Json]]:
-    """A path and a JSON patch. A resourceVersion would not do: it conflicts whenever the status has moved."""
-    if replicas.pointer:
-        path, pointer, tests = replicas.holder.path, replicas.pointer, replicas.tests
-    else:
-        path, pointer = f"{replicas.holder.path}/scale", "/spec/replicas"
-        tests = (("/spec", {"replicas": replicas.count} if replicas.count else {}),)  # a Scale leaves a zero out
-    unchanged = [("/metadata/uid", replicas.holder.uid), *tests]
-    patch: list[Json] = [{"op": "test", "path": field, "value": value} for field, value in unchanged]
-    return path, [*patch, {"op": "add", "path": pointer, "value": count}]
+def _readable(items: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in items.items() if not isinstance(each, Missing)}

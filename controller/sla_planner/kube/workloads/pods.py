@@ -1,8 +1,4 @@
-"""Pods, trimmed to what scaling needs, and how long a deleted one goes on serving.
-
-The kubelet runs the preStop hook, then sends SIGTERM, and kills the pod when the grace period ends. So the time is
-`min(grace period, preStop + the engine's own limit after SIGTERM)`.
-"""
+"""Pods, trimmed to what scaling needs: what stops them, and how long they take to start and to drain."""
 
 import math
 import re
@@ -11,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from sla_planner.kube.client.api import Json, dig
+from sla_planner.kube.client.api import Json, dig, one_line
 from sla_planner.kube.client.objects import DEPLOYMENT, Kind, Selector
 from sla_planner.planning import Cause, Reason
 
@@ -29,6 +25,7 @@ _VARIABLE = re.compile(r"\$[({]?(\w+)[)}]?")
 _SLEEP = re.compile(r"\bsleep[ (]+(\d{1,9}(?:\.\d+)?)([smh]?)\b")
 _LOOP = re.compile(r"\b(while|until|for)\b")
 _UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600}
+
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 LWS_NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
 _GROVE_WORKER = re.compile(r"-wkr(-\d+)?$")
@@ -44,7 +41,6 @@ _NODE_WAIT_S = 600.0  # a new node takes about this long; a longer wait is a sho
 DOUBTFUL_STARTUP_S = 3600.0  # a pod that became ready later than this may have lost readiness and regained it
 _UNPROBED_LOAD_S = 12 * 3600.0  # the longest that a container is believed to load for, if no probe limits it
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")  # every other reason for a container to wait is a failure
-_MAX_MESSAGE_CHARS = 400  # leaves room in an Event for the workload's name and the advice
 _SHORTEST_STARTUP_S = 1.0  # pods' timestamps are whole seconds
 
 
@@ -56,6 +52,7 @@ class Drain:
 
 
 def read_drain(pod_spec: Json) -> Drain:
+    """How long a deleted pod goes on serving: `min(grace period, preStop + the engine's own limit after SIGTERM)`."""
     grace_s = pod_spec.get(_GRACE)
     kubelet = Drain(float(_DEFAULT_GRACE_S if grace_s is None else grace_s), _GRACE)
     engines = filter(None, map(_container_drain, pod_spec.get("containers") or ()))
@@ -262,12 +259,6 @@ def _longest_load_s(pod_spec: Json) -> float:
     return float(
         probe.get("initialDelaySeconds", 0) + probe.get("failureThreshold", 3) * probe.get("periodSeconds", 10)
     )
-
-
-def one_line(*parts: str | None) -> str:
-    """The parts that are given, joined by colons and cut to a length that suits an Event."""
-    text = " ".join(": ".join(filter(None, parts)).split())[:_MAX_MESSAGE_CHARS]
-    return "".join(filter(str.isprintable, text))
 
 
 def unix_time(timestamp: str | None) -> float | None:

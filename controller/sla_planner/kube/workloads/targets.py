@@ -3,13 +3,15 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sla_planner.kube.client.api import Api, Json, KubeError, dig
-from sla_planner.kube.client.objects import DISAGGREGATED_SET, GRAPH, Kind, ObjectRef, Selector
-from sla_planner.kube.workloads.pods import LWS_NAME_LABEL, Drain, Pod, count_gpus, one_line, read_drain, unix_time
+from sla_planner.kube.client import objects
+from sla_planner.kube.client.api import Api, Json, KubeError, dig, one_line
+from sla_planner.kube.client.objects import Kind, ObjectRef, Selector
+from sla_planner.kube.workloads.pods import LWS_NAME_LABEL, Drain, Pod, count_gpus, read_drain, read_pod, unix_time
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import ScaleTargetRef
 
@@ -18,8 +20,8 @@ _LONGEST_ROLLOUT_S = 3600.0  # assumed for a kind that does not record when its 
 _TIMESTAMP_ERROR_S = 1.0  # an object's timestamps are whole seconds, and are not all taken at one moment
 _LABEL = "nvidia.com/dynamo-"
 GRAPH_LABELS = (f"{_LABEL}graph-deployment-name", f"{_LABEL}component")
-_NOT_TEMPLATE = ("replicas", "scalingAdapter", "autoscaling")
 SET_LABELS = ("disaggregatedset.x-k8s.io/name", "disaggregatedset.x-k8s.io/role")
+_NOT_TEMPLATE = ("replicas", "scalingAdapter", "autoscaling")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Target:
     command: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
     drain: Drain | None = None  # by its pod template
-    refusal: str | None = None  # why pods cannot be created, for a kind that says so in its status
+    refusal: str | None = None  # why pods cannot be created, from its status or from an Event
     edited_s: float | None = None  # the latest time at which its template may have changed; None if it never has
     rollout_ended_s: float | None = None  # for a kind that records it; infinite during a rollout
     needs_adapter: bool = False  # a component whose own count its operator ignores
@@ -80,24 +82,24 @@ class Adapter:
     target: Target
 
 
-def read_workload(kind: Kind, item: Json) -> Target:
+def _read_workload(kind: Kind, item: Json) -> Target:
     """A Deployment or a StatefulSet."""
-    target = with_template(read_count(kind, item), item["spec"]["template"])
+    target = _with_template(_read_count(kind, item), item["spec"]["template"])
     return replace(target, selector=Selector.from_resource(item["spec"]["selector"]))
 
 
-def read_deployment(kind: Kind, item: Json) -> Target:
+def _read_deployment(kind: Kind, item: Json) -> Target:
     ended_s: float | None = 0.0
     if (dig(item, "metadata", "annotations", "deployment.kubernetes.io/revision") or "1") != "1":
         conditions = {each.get("reason"): each for each in dig(item, "status", "conditions") or ()}
         ended_s = unix_time(dig(conditions, "NewReplicaSetAvailable", "lastUpdateTime")) or math.inf
-    return replace(read_workload(kind, item), rollout_ended_s=ended_s)
+    return replace(_read_workload(kind, item), rollout_ended_s=ended_s)
 
 
 def read_scalable(api: Api, kind: Kind, item: Json) -> Target | Missing:
     """Any other kind. Only its scale subresource knows its count and pods, so that is read whenever it changes."""
     template = item["spec"]["template"] if dig(item, "spec", "template", "spec", "containers") else {}
-    target = with_template(read_count(kind, item), template)
+    target = _with_template(_read_count(kind, item), template)
     try:
         scale = api.get(f"{target.replicas.holder.path}/scale")
     except KubeError as error:
@@ -113,7 +115,7 @@ def read_scalable(api: Api, kind: Kind, item: Json) -> Target | Missing:
     )
 
 
-def read_count(kind: Kind, item: Json) -> Target:
+def _read_count(kind: Kind, item: Json) -> Target:
     """What objects with a `spec.replicas` have in common."""
     metadata, count = item["metadata"], dig(item, "spec", "replicas")
     owners = [
@@ -137,9 +139,9 @@ def read_count(kind: Kind, item: Json) -> Target:
     )
 
 
-def read_component(kind: Kind, item: Json, name: str, path: Sequence[str | int]) -> Target:
+def _read_component(kind: Kind, item: Json, name: str, path: Sequence[str | int]) -> Target:
     """One component of a composite kind. `path` leads to its count; a number in it is the place in a list."""
-    whole, pointer, managed = read_count(kind, item), "", []
+    whole, pointer, managed = _read_count(kind, item), "", []
     tests: list[tuple[str, object]] = []
     value: Any = item
     for step in path:
@@ -165,18 +167,18 @@ def read_component(kind: Kind, item: Json, name: str, path: Sequence[str | int])
     )
 
 
-def read_adapter(kind: Kind, item: Json, selector: Selector) -> Target:
+def _read_adapter(kind: Kind, item: Json, selector: Selector) -> Target:
     """The owner is dropped: a composite owns its adapters, which exist to be written."""
     ready = dig(item, "status", "replicas") or 0
-    return replace(read_count(kind, item), reported_ready=ready, selector=selector, owner=None)
+    return replace(_read_count(kind, item), reported_ready=ready, selector=selector, owner=None)
 
 
-def with_template(target: Target, template: Json) -> Target:
+def _with_template(target: Target, template: Json) -> Target:
     containers = dig(template, "spec", "containers") or ()
     return replace(
         target,
         gpus_per_replica=count_gpus(template.get("spec")),
-        template=digest(without_restarts(template)) if template else "",
+        template=_digest(_without_restarts(template)) if template else "",
         labels=target.labels | (dig(template, "metadata", "labels") or {}),
         command=tuple(word for each in containers for word in (*each.get("command", ()), *each.get("args", ()))),
         images=tuple(each["image"] for each in containers if "image" in each),
@@ -184,11 +186,11 @@ def with_template(target: Target, template: Json) -> Target:
     )
 
 
-def digest(value: object) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def without_restarts(template: Json) -> list[object]:
+def _without_restarts(template: Json) -> list[object]:
     """`kubectl rollout restart` changes the template but not how fast the pods are, so nothing need be relearned."""
     annotations = dig(template, "metadata", "annotations") or {}
     return [template.get("spec"), {key: value for key, value in annotations.items() if key != _RESTARTED_AT}]
@@ -226,13 +228,15 @@ def _leaves(fields: Json) -> Iterator[str]:
         yield from _leaves(children) if children else [key]
 
 
-def read_graph_adapter(kind: Kind, item: Json) -> Adapter:
+def _read_graph_adapter(kind: Kind, item: Json) -> Adapter:
     ref = item["spec"]["dgdRef"]
     graph, component = ref["name"], ref.get("serviceName") or ref["componentName"]
-    return Adapter((GRAPH, graph), component, read_adapter(kind, item, _pod_selector(graph, component)))
+    return Adapter(
+        (objects.GRAPH, graph), component, _read_adapter(kind, item, _selector(GRAPH_LABELS, graph, component))
+    )
 
 
-def read_graph(kind: Kind, item: Json) -> dict[str, Target]:
+def _read_graph(kind: Kind, item: Json) -> dict[str, Target]:
     """Each component: `spec.components` is a list from v1beta1 on, and `spec.services` a mapping before."""
     listed = enumerate(dig(item, "spec", "components") or ())
     places = {spec["name"]: (("components", index), spec) for index, spec in listed}
@@ -240,7 +244,7 @@ def read_graph(kind: Kind, item: Json) -> dict[str, Target]:
     planners = [name for name, (_, spec) in places.items() if _type(spec) == "planner" and spec.get("replicas") != 0]
     return {
         name: replace(
-            _with_details(read_component(kind, item, name, ("spec", *place, "replicas")), item, name, spec),
+            _with_details(_read_component(kind, item, name, ("spec", *place, "replicas")), item, name, spec),
             built_in_autoscaler=f"the graph's own planner ({planners[0]})" if planners else None,
         )
         for name, (place, spec) in places.items()
@@ -248,17 +252,17 @@ def read_graph(kind: Kind, item: Json) -> dict[str, Target]:
 
 
 def _with_details(target: Target, graph: Json, name: str, spec: Json) -> Target:
-    target = with_template(target, spec.get("podTemplate") or _v1alpha1_template(spec))
+    target = _with_template(target, spec.get("podTemplate") or _v1alpha1_template(spec))
     status = dig(graph, "status", "components", name) or dig(graph, "status", "services", name) or {}
     nodes = dig(spec, "multinode", "nodeCount") or 1
     types = {"component-type": _type(spec), "sub-component-type": spec.get("subComponentType")}
     return replace(
         target,
         reported_ready=status.get("availableReplicas", status.get("readyReplicas", 0)),
-        selector=_pod_selector(target.ref.name, name),
+        selector=_selector(GRAPH_LABELS, target.ref.name, name),
         pods_per_replica=nodes,
         gpus_per_replica=status.get("gpusPerReplica") or target.gpus_per_replica * nodes,
-        template=digest({key: value for key, value in spec.items() if key not in _NOT_TEMPLATE}),
+        template=_digest({key: value for key, value in spec.items() if key not in _NOT_TEMPLATE}),
         labels=target.labels | {_LABEL + key: value for key, value in types.items() if value},
     )
 
@@ -277,16 +281,12 @@ def _type(spec: Json) -> str | None:
     return spec.get("type") or spec.get("componentType")
 
 
-def _pod_selector(graph: str, component: str) -> Selector:
-    return Selector.of(dict(zip(GRAPH_LABELS, (graph, component), strict=True)))
-
-
-def read_leader_worker_set(kind: Kind, item: Json) -> Target:
+def _read_leader_worker_set(kind: Kind, item: Json) -> Target:
     selector = Selector.of({LWS_NAME_LABEL: item["metadata"]["name"]})
-    return replace(_with_group(read_count(kind, item), item["spec"]), selector=selector)
+    return replace(_with_group(_read_count(kind, item), item["spec"]), selector=selector)
 
 
-def read_disaggregated_set(kind: Kind, item: Json) -> dict[str, Target] | Missing:
+def _read_disaggregated_set(kind: Kind, item: Json) -> dict[str, Target] | Missing:
     name, roles = item["metadata"]["name"], item["spec"]["roles"]
     if (slices := item["spec"].get("slices", 1)) > 1:  # each slice runs every role's count
         return Missing(Reason.TARGET_NOT_FOUND, f"{kind.name} {name} has {slices} slices, and only 1 is supported")
@@ -294,21 +294,23 @@ def read_disaggregated_set(kind: Kind, item: Json) -> dict[str, Target] | Missin
     return {
         role["name"]: replace(
             _with_group(
-                read_component(kind, item, role["name"], ("spec", "roles", index, "spec", "replicas")), role["spec"]
+                _read_component(kind, item, role["name"], ("spec", "roles", index, "spec", "replicas")), role["spec"]
             ),
             reported_ready=ready.get(role["name"], 0),
-            selector=_leader_selector(name, role["name"]),
+            selector=_selector(SET_LABELS, name, role["name"]),
             needs_adapter=dig(role, "scaling", "mode") == "External",
         )
         for index, role in enumerate(roles)
     }
 
 
-def read_role_scaler(kind: Kind, item: Json) -> Adapter:
+def _read_role_scaler(kind: Kind, item: Json) -> Adapter:
     """It is named `<set>-<role>`, and the set is its controller."""
-    _, name = read_count(kind, item).owner or ("", "")
+    _, name = _read_count(kind, item).owner or ("", "")
     role = item["metadata"]["name"].removeprefix(f"{name}-")
-    return Adapter((DISAGGREGATED_SET, name), role, read_adapter(kind, item, _leader_selector(name, role)))
+    return Adapter(
+        (objects.DISAGGREGATED_SET, name), role, _read_adapter(kind, item, _selector(SET_LABELS, name, role))
+    )
 
 
 def _with_group(target: Target, spec: Json) -> Target:
@@ -316,12 +318,55 @@ def _with_group(target: Target, spec: Json) -> Target:
     worker, size = group["workerTemplate"], group.get("size", 1)
     leader = group.get("leaderTemplate", worker)
     return replace(
-        with_template(target, leader),
+        _with_template(target, leader),
         pods_per_replica=size,
         gpus_per_replica=count_gpus(leader.get("spec")) + (size - 1) * count_gpus(worker.get("spec")),
-        template=digest([without_restarts(leader), without_restarts(worker), size]),
+        template=_digest([_without_restarts(leader), _without_restarts(worker), size]),
     )
 
 
-def _leader_selector(name: str, role: str) -> Selector:
-    return Selector.of(dict(zip(SET_LABELS, (name, role), strict=True)))
+def _selector(labels: tuple[str, str], composite: str, component: str) -> Selector:
+    return Selector.of(dict(zip(labels, (composite, component), strict=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    creator: str  # the name of the ReplicaSet, StatefulSet or other object that could not create a pod
+    at_s: float
+    answer: str
+
+
+def _read_refusal(_: Kind, event: Json) -> Refusal:
+    last = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
+    at_s = unix_time(last or event["metadata"]["creationTimestamp"]) or 0.0
+    return Refusal(event["involvedObject"].get("name", ""), at_s, one_line(event.get("message")))
+
+
+def latest_refusal(target: Target, pods: Sequence[Pod], refusals: Iterable[Refusal]) -> str | None:
+    """An Event outlives its cause, so one from before the newest pod was admitted is not believed."""
+    admitted_s = max((pod.created_s for pod in pods), default=0.0)
+    own = [each for each in refusals if each.at_s >= admitted_s and _creates_for(each.creator, target)]
+    return max(own, key=lambda each: each.at_s).answer if own else target.refusal
+
+
+def _creates_for(creator: str, target: Target) -> bool:
+    """Operators name what they create after the workload, and after its component if it has several."""
+    ref = target.ref
+    suffix = {objects.STATEFUL_SET.name: "", objects.LEADER_WORKER_SET.name: r"(-\d+)?"}.get(ref.kind, "(-.+)?")
+    if ref.component:
+        suffix = f"(-.+)?-{re.escape(ref.component.lower())}(-.+)?"
+    return re.fullmatch(re.escape(ref.name) + suffix, creator) is not None
+
+
+# What a watch keeps of each object, by kind.
+READERS: dict[Kind, Callable[[Kind, Json], object]] = {
+    objects.POD: read_pod,
+    objects.FAILED_CREATE: _read_refusal,
+    objects.DEPLOYMENT: _read_deployment,
+    objects.STATEFUL_SET: _read_workload,
+    objects.LEADER_WORKER_SET: _read_leader_worker_set,
+    objects.GRAPH: _read_graph,
+    objects.GRAPH_ADAPTER: _read_graph_adapter,
+    objects.DISAGGREGATED_SET: _read_disaggregated_set,
+    objects.ROLE_SCALER: _read_role_scaler,
+}

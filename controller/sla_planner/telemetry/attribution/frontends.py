@@ -25,6 +25,7 @@ from sla_planner.telemetry.attribution.series import (
     workload_name,
 )
 from sla_planner.telemetry.attribution.workers import attribute_workers, selected
+from sla_planner.telemetry.readings.source import Place
 from sla_planner.words import as_yaml, listed
 
 _UNKNOWN = ""  # the model of a worker that does not say
@@ -77,6 +78,10 @@ class Attribution:
     @property
     def models(self) -> frozenset[str]:
         return frozenset().union(*(part.models for part in self.parts))
+
+    def scrape_interval_s(self, by_family: Mapping[Place, float]) -> float | None:
+        """The longest among its series, since they share one window."""
+        return max((by_family[one.family] for one in self.timed_series if one.family in by_family), default=None)
 
 
 def attribute(

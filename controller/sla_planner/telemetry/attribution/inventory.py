@@ -92,6 +92,12 @@ class OwnedSeries:
         twins = grouped(((up.target, up.labels.get("job"), up.instance), up) for up in self.scrapes if up.pod)
         return differing & _SCRAPE_LABELS.union(engine.repeat_labels, *map(_differing, twins.values()))
 
+    @property
+    def duplicated_by(self) -> list[str]:
+        """The labels in which scrapes of one pod differ."""
+        labels = (self.repeating_labels(engine).difference(engine.repeat_labels) for engine in self.by_engine)
+        return sorted(set[str]().union(*labels) - ({"instance"} if self.by_port else set()))
+
     def fresh(self, time_s: float, window: RateWindow) -> list[EngineTarget]:
         return [one for one in self.series if one.is_fresh(time_s, window)]
 

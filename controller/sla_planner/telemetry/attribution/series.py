@@ -113,10 +113,10 @@ class EngineTarget(ScrapeTarget):
 
     @property
     def role_hint(self) -> tuple[Role, str] | None:
-        """The role that a label suggests, and that label."""
+        """The role that a label suggests, and the evidence in words."""
         for (label, value), role in _ROLE_HINTS.items():
             if self.labels.get(label) == value:
-                return role, f'{label}="{value}"'
+                return role, f'its series have {label}="{value}"'
         return None
 
     def last_sample_s(self, time_s: float) -> float:

@@ -24,7 +24,7 @@ from sla_planner.telemetry.attribution.series import (
 )
 from sla_planner.telemetry.readings.scrapes import RateWindow
 from sla_planner.telemetry.readings.source import Place
-from sla_planner.words import listed, quoted
+from sla_planner.words import duration, listed, quoted
 
 _S = TypeVar("_S", bound=ScrapeTarget)
 _DISCOVERY_S = 30.0  # how long Prometheus may take to learn of a new pod, before its first scrape
@@ -244,7 +244,7 @@ def _why_none(owned: OwnedSeries, owner: str, pods: Pods | None, time_s: float, 
     if owned.problem:
         return owned.problem
     if ages_s := [one.values[time_s] for one in owned.series if time_s in one.values]:
-        return Missing(Reason.STALE_DATA, f"{owner}: the newest sample is {min(ages_s):.0f} s old")
+        return Missing(Reason.STALE_DATA, f"{owner}: the newest sample is {duration(min(ages_s))} old")
     if up:
         return _no_engine(owner, up.values())
     if down:

@@ -23,6 +23,8 @@ _TO_BASE_UNIT = {"milliseconds": 1e-3, "microseconds": 1e-6, "percent": 1e-2}
 
 
 class Measure(StrEnum):
+    """What is read from an engine. The order matters: the sets below are runs of it."""
+
     # Gauges.
     RUNNING = "running"
     WAITING = "waiting"
@@ -72,37 +74,19 @@ class Measure(StrEnum):
     WINDOW_FILLED = "windowFilled"
 
 
-LIMITS = frozenset({Measure.BATCH_LIMIT, Measure.KV_TOKENS, Measure.KV_BLOCKS, Measure.KV_BLOCK_TOKENS})
-GAUGES = LIMITS | {
-    Measure.RUNNING,
-    Measure.WAITING,
-    Measure.HELD,
-    Measure.KV_USAGE,
-    Measure.GATEWAY_QUEUE,
-    Measure.BEFORE_FIRST_TOKEN,
-}
+def _between(first: Measure, last: Measure) -> frozenset[Measure]:
+    """These two, and the measures that are declared between them."""
+    measures = list(Measure)
+    return frozenset(measures[measures.index(first) : measures.index(last) + 1])
+
+
+GAUGES = _between(Measure.RUNNING, Measure.KV_BLOCK_TOKENS)
+LIMITS = _between(Measure.BATCH_LIMIT, Measure.KV_BLOCK_TOKENS)
+GROWTHS = _between(Measure.BACKLOG_GROWTH, Measure.QUEUE_GROWTH)  # the only measures that may be negative
 # An HTTP server may count these, without the engine's labels.
-OUTCOMES = frozenset(
-    {
-        Measure.RESPONSES,
-        Measure.ERROR_RESPONSES,
-        Measure.REFUSED,
-        Measure.TURNED_AWAY,
-        Measure.FAILED,
-        Measure.CLIENT_ERRORS,
-    }
-)
-GROWTHS = frozenset({Measure.BACKLOG_GROWTH, Measure.QUEUE_GROWTH})  # the only measures that may be negative
-MEANS = frozenset({Measure.PREFILL_TIME, Measure.CACHED_TOKENS, Measure.SEQUENCES})
-HISTOGRAMS = MEANS | {
-    Measure.TTFT,
-    Measure.ITL,
-    Measure.ROUTER_ITL,
-    Measure.INPUT_TOKENS,
-    Measure.OUTPUT_TOKENS,
-    Measure.DURATION,
-    Measure.QUEUE_TIME,
-}
+OUTCOMES = _between(Measure.RESPONSES, Measure.CLIENT_ERRORS) - {Measure.COMPLETIONS, Measure.ABORTED}
+HISTOGRAMS = _between(Measure.TTFT, Measure.SEQUENCES)
+MEANS = _between(Measure.PREFILL_TIME, Measure.SEQUENCES)
 
 
 def _check_selector(text: str) -> str:

@@ -3,15 +3,13 @@
 import functools
 import math
 import ssl
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import requests
 import urllib3
@@ -21,17 +19,18 @@ from requests.adapters import HTTPAdapter
 
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.planning import Missing, Reason
+from sla_planner.telemetry.engines import load_engines
 from sla_planner.telemetry.prometheus.clouds import CloudSigner, SignInError
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.threads import start
+from sla_planner.words import duration, printable
 
 _MAX_URL_QUERY_CHARS = 3_500  # percent-encoded, a longer query would pass the 8 kB at which proxies refuse a URL
 _POOLED_CONNECTIONS = 32  # more than the queries that run at once, so that no connection is thrown away
 _QUOTED_CHARS = 300
+_PARALLEL_QUERIES = 4  # Prometheus runs 20 at once, and has other users
 
 _T = TypeVar("_T")
-
-_PARALLEL_QUERIES = 4  # Prometheus runs 20 at once, and has other users
 
 
 class ReplyLimit(NamedTuple):
@@ -66,86 +65,99 @@ class Reply(NamedTuple):
     gaps: tuple[str, ...]  # the server's warnings that the result is incomplete
 
 
-@dataclass(frozen=True)
-class Deadline:
-    allowed_s: float
-    at_s: float  # on the monotonic clock
-
-    @classmethod
-    def after(cls, allowed_s: float) -> "Deadline":
-        return cls(allowed_s, time.monotonic() + allowed_s)
-
-    @property
-    def left_s(self) -> float:
-        return max(0.0, self.at_s - time.monotonic())
-
-    def passed(self, connection: Connection) -> PrometheusError:
-        return PrometheusError(
-            Reason.PROMETHEUS_UNREACHABLE, f"Prometheus at {connection} did not answer within {self.allowed_s:.3g} s"
-        )
-
-
 class Client:
-    """Safe to share between threads. Every method raises `PrometheusError` and nothing else."""
+    """What all queries to one Prometheus share. Safe to use from several threads."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._adapter = HTTPAdapter(pool_maxsize=_POOLED_CONNECTIONS, max_retries=0)
-        self._refuses_post = threading.Event()
+        self.engines = load_engines(connection.engine_files)
+        self.adapter = HTTPAdapter(pool_maxsize=_POOLED_CONNECTIONS, max_retries=0)
+        self.refuses_post = False
         cloud = connection.auth
-        self._signer = CloudSigner(cloud, connection.host, connection.signing_region) if cloud else None
+        self.signer = CloudSigner(cloud, connection.host, connection.signing_region) if cloud else None
         if connection.insecure:  # the user chose it, and a warning for each query would bury the log
             warnings.simplefilter("ignore", urllib3.exceptions.InsecureRequestWarning)
 
-    def query(self, promql: str, when: float | range, deadline: Deadline, limit: ReplyLimit = SHARED_LIMIT) -> Reply:
-        """Evaluate at one time, or at each time in a range."""
+    def at(self, when: float | range, timeout_s: float | None = None, limit: ReplyLimit = SHARED_LIMIT) -> "Querier":
+        timeout_s = self.connection.timeout_s if timeout_s is None else timeout_s
+        return Querier(self, when, timeout_s, time.monotonic() + timeout_s, limit)
 
-        def ask(api: PrometheusConnect, params: dict[str, Any]) -> list[Row]:
-            params["timeout"] = params.get("timeout", f"{math.ceil(deadline.left_s)}s")
+
+@dataclass(frozen=True)
+class Querier:
+    """Asks queries for one time, or each time in a range, by one deadline. It raises only `PrometheusError`."""
+
+    client: Client
+    when: float | range
+    timeout_s: float
+    deadline_s: float  # on the monotonic clock
+    limit: ReplyLimit
+
+    @property
+    def end_s(self) -> float:
+        return float(self.when[-1]) if isinstance(self.when, range) else self.when
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self.deadline_s - time.monotonic())
+
+    def timed_out(self) -> PrometheusError:
+        detail = f"Prometheus at {self.client.connection} did not answer within {duration(self.timeout_s)}"
+        return PrometheusError(Reason.PROMETHEUS_UNREACHABLE, detail)
+
+    def ask(self, promql: str) -> Reply:
+        when, params = self.when, {"timeout": f"{math.ceil(self.left_s)}s", **self.client.connection.query_params}
+        with self._exchange(self.limit) as (api, exchange):
             if not isinstance(when, range):
-                return _instant_rows(api.custom_query(promql, {**params, "time": f"{when:.3f}"}), when)
+                return Reply(_rows(api.custom_query(promql, {**params, "time": f"{when:.3f}"}), when), exchange.gaps)
             start, end = (datetime.fromtimestamp(time_s, UTC) for time_s in (when[0], when[-1]))
-            result = api.custom_query_range(promql, start, end, f"{when.step}s", params)
-            rows = [(row["metric"], {t: float(v) for t, v in row["values"]}) for row in result if "values" in row]
-            natives = (_native_rows(row["metric"], row["histograms"]) for row in result if "values" not in row)
-            return _checked([*rows, *chain.from_iterable(natives)])
+            return Reply(_rows(api.custom_query_range(promql, start, end, f"{when.step}s", params)), exchange.gaps)
 
-        return Reply(*self._call(ask, deadline, limit))
+    def metric_names(self, since_s: float, match: str | None = None) -> frozenset[str]:
+        span = {"start": math.floor(since_s), "end": math.ceil(self.end_s)} | ({"match[]": match} if match else {})
+        with self._exchange(SHARED_LIMIT) as (api, _):
+            return frozenset(map(str, api.get_label_values("__name__", self.client.connection.query_params | span)))
 
-    def metric_names(
-        self, start_s: float, end_s: float, deadline: Deadline, match: str | None = None
-    ) -> frozenset[str]:
-        def ask(api: PrometheusConnect, params: dict[str, Any]) -> frozenset[str]:
-            span = {"start": math.floor(start_s), "end": math.ceil(end_s)} | ({"match[]": match} if match else {})
-            return frozenset(map(str, api.get_label_values("__name__", {**params, **span})))
+    def each(self, tasks: Iterable[Callable[[], _T]]) -> Iterator[_T | PrometheusError]:
+        """Run tasks that ask queries side by side. Gives each one's result or failure, in order."""
+        for future in start(tasks, _PARALLEL_QUERIES):
+            try:
+                yield future.result(self.left_s)
+            except PrometheusError as error:
+                yield error
+            except TimeoutError:
+                future.cancel()
+                yield self.timed_out()
 
-        return self._call(ask, deadline, SHARED_LIMIT)[0]
+    def all(self, queries: Iterable[str]) -> list[Reply]:
+        """Raises the first failure."""
+        replies = list(self.each(functools.partial(self.ask, promql) for promql in queries))
+        if failure := next((one for one in replies if isinstance(one, PrometheusError)), None):
+            raise failure
+        return cast(list[Reply], replies)
 
-    def _call(
-        self, ask: Callable[[PrometheusConnect, dict[str, Any]], _T], deadline: Deadline, limit: ReplyLimit
-    ) -> tuple[_T, tuple[str, ...]]:
-        connection = self.connection
-
-        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            if self._signer:
-                # End a little early, so that the error names the sign-in before the caller's own wait ends.
-                self._signer.sign(request, 0.9 * deadline.left_s)
-            return connection.authorize(request)
-
-        exchange = _Exchange(connection, self._adapter, deadline, limit, self._refuses_post)
-        api = PrometheusConnect(connection.base_url, dict(connection.headers), auth=authorize, session=exchange)
+    @contextmanager
+    def _exchange(self, limit: ReplyLimit) -> Iterator[tuple[PrometheusConnect, "_Exchange"]]:
+        connection, exchange = self.client.connection, _Exchange(self, limit)
+        api = PrometheusConnect(connection.base_url, dict(connection.headers), auth=self._sign, session=exchange)
         try:
-            return ask(api, connection.query_params), exchange.gaps
+            yield api, exchange
         except SignInError as error:
             detail = f"signing in to {connection.auth} failed: {_quote(str(error))}"
             raise PrometheusError(Reason.PROMETHEUS_DENIED, detail) from None
         except InputError as error:  # a secret file that is being replaced, or is gone
             raise PrometheusError(Reason.PROMETHEUS_DENIED, str(error)) from None
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise _transport_error(error, connection, deadline) from None
+            raise _transport_error(error, self) from None
         except (AttributeError, LookupError, TypeError, ValueError):
             detail = f"{connection} answered with {exchange.content_type} that is not a Prometheus result"
             raise PrometheusError(Reason.PROMETHEUS_BAD_REPLY, detail) from None
+
+    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self.client.signer:
+            # End a little early, so that the error names the sign-in before the caller's own wait ends.
+            self.client.signer.sign(request, 0.9 * self.left_s)
+        return self.client.connection.authorize(request)
 
 
 class _Body(NamedTuple):
@@ -161,20 +173,10 @@ class _Body(NamedTuple):
 class _Exchange(requests.Session):
     """The session of one query. It adds what the client library lacks: a deadline, a size limit and the warnings."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        adapter: HTTPAdapter,
-        deadline: Deadline,
-        limit: ReplyLimit,
-        refuses_post: threading.Event,
-    ) -> None:
+    def __init__(self, querier: Querier, limit: ReplyLimit) -> None:
         super().__init__()
-        self._refuses_post = refuses_post
-        self._connection = connection
-        self._adapter = adapter
-        self._deadline = deadline
-        self._limit = limit
+        self._querier, self._client, self._limit = querier, querier.client, limit
+        self._connection = connection = querier.client.connection
         self.verify = str(connection.ca_file) if connection.ca_file else not connection.insecure
         if connection.cert_file:
             self.cert = (str(connection.cert_file), str(connection.key_file or connection.cert_file))
@@ -182,14 +184,14 @@ class _Exchange(requests.Session):
         self.gaps: tuple[str, ...] = ()
 
     def get_adapter(self, url: str) -> HTTPAdapter:
-        return self._adapter
+        return self._client.adapter
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Follow no redirect: it would carry the tenant headers to another host, and leads to a sign-in page."""
 
     def request(self, method: str, url: str, **options: Any) -> _Body:  # type: ignore[override]
         params = options["params"]
-        if len(params.get("query", "")) <= _MAX_URL_QUERY_CHARS or self._refuses_post.is_set():
+        if len(params.get("query", "")) <= _MAX_URL_QUERY_CHARS or self._client.refuses_post:
             response, body = self._send(method, url, options)
         else:
             in_url = self._connection.query_params  # a proxy reads the tenant from the URL
@@ -198,7 +200,7 @@ class _Exchange(requests.Session):
             if response.status_code in (403, 405):  # OpenShift's tenancy port lets a viewer use GET only
                 response, body = self._send(method, url, options)
                 if response.status_code == 200:
-                    self._refuses_post.set()
+                    self._client.refuses_post = True
         if response.status_code != 200:
             raise self._refusal(response, body)
         document = from_json(body)  # a third of the time that `json` takes, and rows share their repeated strings
@@ -217,22 +219,19 @@ class _Exchange(requests.Session):
         options = {**options, "stream": True, "timeout": self._time_left_s()}
         with super().request(method, url, **options) as response:
             self.content_type = _quote(response.headers.get("Content-Type", "data").partition(";")[0])
-            return response, self._read(response)
+            body = bytearray()
+            while chunk := response.raw.read1(1 << 20, decode_content=True):
+                self._time_left_s()
+                body += chunk
+                if len(body) > self._limit.mebibytes << 20:
+                    detail = f"the reply is larger than {self._limit.mebibytes} MiB"
+                    raise PrometheusError(Reason.REPLY_TOO_LARGE, detail, too_large=True)
+            return response, body
 
     def _time_left_s(self) -> float:
-        if not (left_s := self._deadline.left_s):
-            raise self._deadline.passed(self._connection)
+        if not (left_s := self._querier.left_s):
+            raise self._querier.timed_out()
         return left_s
-
-    def _read(self, response: requests.Response) -> bytearray:
-        body = bytearray()
-        while chunk := response.raw.read1(1 << 20, decode_content=True):
-            self._time_left_s()
-            body += chunk
-            if len(body) > self._limit.mebibytes << 20:
-                detail = f"the reply is larger than {self._limit.mebibytes} MiB"
-                raise PrometheusError(Reason.REPLY_TOO_LARGE, detail, too_large=True)
-        return body
 
     def _refusal(self, response: requests.Response, body: bytearray) -> PrometheusError:
         status = response.status_code
@@ -255,21 +254,22 @@ class _Exchange(requests.Session):
         return PrometheusError(reason, detail, too_large=from_prometheus and status in (422, 503))
 
 
-def _checked(rows: list[Row]) -> list[Row]:
-    """The first row tells whether this is Prometheus's format."""
+def _rows(result: list[Any], instant_s: float | None = None) -> list[Row]:
+    """The result of a query at `instant_s`, or of a range query."""
+    if instant_s is None:
+        rows = [(row["metric"], {t: float(v) for t, v in row["values"]}) for row in result if "values" in row]
+        natives = [(row["metric"], row["histograms"]) for row in result if "values" not in row]
+    elif result and not isinstance(result[0], dict):  # a scalar
+        return [({}, {instant_s: float(result[1])})]
+    elif result and "values" in result[0]:
+        raise PrometheusError(Reason.QUERY_FAILED, "it gives a range of samples; wrap it in rate() or the like")
+    else:
+        rows = [(row["metric"], {instant_s: float(row["value"][1])}) for row in result if "value" in row]
+        natives = [(row["metric"], [(instant_s, row["histogram"][1])]) for row in result if "value" not in row]
+    rows += (row for native in natives for row in _native_rows(*native))
     if rows and not all(isinstance(value, str) for value in rows[0][0].values()):
         raise TypeError("a label is not text")
     return rows
-
-
-def _instant_rows(result: list[Any], time_s: float) -> list[Row]:
-    if result and not isinstance(result[0], dict):  # a scalar
-        return [({}, {time_s: float(result[1])})]
-    if result and "values" in result[0]:
-        raise PrometheusError(Reason.QUERY_FAILED, "it gives a range of samples; wrap it in rate() or the like")
-    rows = [(row["metric"], {time_s: float(row["value"][1])}) for row in result if "value" in row]
-    natives = (_native_rows(row["metric"], [(time_s, row["histogram"][1])]) for row in result if "value" not in row)
-    return _checked([*rows, *chain.from_iterable(natives)])
 
 
 def _native_rows(labels: dict[str, str], samples: list[Any]) -> list[Row]:
@@ -285,11 +285,13 @@ def _native_rows(labels: dict[str, str], samples: list[Any]) -> list[Row]:
     return [(labels | {"le": le}, values) for le, values in by_le.items()]
 
 
-def _transport_error(error: BaseException, connection: Connection, deadline: Deadline) -> PrometheusError:
+def _transport_error(cause: BaseException, querier: Querier) -> PrometheusError:
     """Report only the innermost cause: the outer ones quote the whole URL, with its parameters."""
-    *_, cause = _causes(error)
+    connection = querier.client.connection
+    while inner := cause.__cause__ or cause.__context__:
+        cause = inner
     if isinstance(cause, TimeoutError):
-        return deadline.passed(connection)
+        return querier.timed_out()
     if isinstance(cause, ssl.SSLCertVerificationError):
         detail = f"the certificate of {connection} is not trusted ({cause.verify_message}); see --prometheus-ca-file"
         return PrometheusError(Reason.PROMETHEUS_DENIED, detail)
@@ -301,50 +303,6 @@ def _transport_error(error: BaseException, connection: Connection, deadline: Dea
     return PrometheusError(Reason.PROMETHEUS_UNREACHABLE, f"cannot reach Prometheus at {connection}: {why}")
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 def _quote(text: str) -> str:
-    """Shorten a server's message to one printable line."""
-    line = " ".join("".join(char if char.isprintable() else " " for char in text[: 2 * _QUOTED_CHARS]).split())
-    return line if len(line) <= _QUOTED_CHARS else f"{line[:_QUOTED_CHARS]}..."
-
-
-class Querier:
-    """Asks queries for one time, or one range of times, by one deadline."""
-
-    def __init__(
-        self, client: Client, when: float | range, deadline: Deadline, limit: ReplyLimit = SHARED_LIMIT
-    ) -> None:
-        self.client = client
-        self.when = when
-        self.deadline = deadline
-        self.limit = limit
-        self.end_s = float(when[-1]) if isinstance(when, range) else when
-
-    def ask(self, promql: str) -> Reply:
-        return self.client.query(promql, self.when, self.deadline, self.limit)
-
-    def each(self, tasks: Iterable[Callable[[], _T]]) -> list[_T | PrometheusError]:
-        return [self._finish(future) for future in start(tasks, _PARALLEL_QUERIES)]
-
-    def all(self, queries: Iterable[str]) -> list[Reply]:
-        """Raises the first failure."""
-        replies = []
-        for reply in self.each(functools.partial(self.ask, promql) for promql in queries):
-            if isinstance(reply, PrometheusError):
-                raise reply
-            replies.append(reply)
-        return replies
-
-    def _finish(self, future: Future[_T]) -> _T | PrometheusError:
-        try:
-            return future.result(self.deadline.left_s)
-        except PrometheusError as error:
-            return error
-        except TimeoutError:
-            future.cancel()
-            return self.deadline.passed(self.client.connection)
+    """A server's message as one short line."""
+    return printable(" ".join(text[:_QUOTED_CHARS].split())) + "..." * (len(text) > _QUOTED_CHARS)

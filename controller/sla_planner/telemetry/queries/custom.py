@@ -1,18 +1,16 @@
-"""A policy's own PromQL: asking it, and what each signal's answer must look like.
+"""A policy's own PromQL: confining it to its namespaces, asking it, and reading each signal's answer.
 
-The query is parsed and written out again with a namespace matcher in every selector. Prometheus is sent only what is
-written here, so text that it would read differently from the parser cannot get past. The library's own printer is not
+To confine a query, it is parsed and written out again with a namespace matcher in every selector. Prometheus is sent
+only what is written here, so it cannot read the text differently from the parser. The library's own printer is not
 used, because it does not escape strings.
 """
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from statistics import fmean
 from typing import TypeAlias
 
@@ -23,7 +21,7 @@ from sla_planner.planning import NO_REQUESTS, EngineReadings, Histogram, Missing
 from sla_planner.policy import Policy, Signal, WorkloadId
 from sla_planner.telemetry.attribution.series import Subject, grouped
 from sla_planner.telemetry.prometheus.client import PrometheusError, Querier, Reply
-from sla_planner.telemetry.queries.promql import in_namespaces
+from sla_planner.telemetry.queries.promql import in_namespaces, literal
 from sla_planner.telemetry.readings.source import Buckets, bare_mean, first_invalid, invalid, positive, share
 from sla_planner.words import listed, quoted
 
@@ -46,9 +44,8 @@ FIELDS = {
     Signal.WAITING: "waiting",
     Signal.KV_USAGE: "kv_usage",
 }
-SPREADS = (Signal.INPUT_TOKENS, Signal.OUTPUT_TOKENS, Signal.TTFT, Signal.ITL, Signal.E2E)  # histograms or means
+HISTOGRAM_SIGNALS = (Signal.INPUT_TOKENS, Signal.OUTPUT_TOKENS, Signal.TTFT, Signal.ITL, Signal.E2E)  # or bare means
 _SHARES = (Signal.CACHED_SHARE, Signal.KV_USAGE)
-
 _WINDOW = re.compile(r"\$(window|__rate_interval)\b")
 _NAMES_LOOKBACK_S = 3600.0
 
@@ -59,15 +56,7 @@ def confined(promql: str, namespaces: frozenset[str]) -> str:
     return _Writer(namespaces).write(_parse(promql))
 
 
-def metrics_in(promql: str) -> list[str]:
-    """The metric names in a query, as far as it can be parsed."""
-    writer = _Writer(None)
-    with suppress(InputError):
-        writer.write(_parse(promql))
-    return writer.metrics
-
-
-def check_readable(namespace: str, namespaces: frozenset[str]) -> None:
+def _check_readable(namespace: str, namespaces: frozenset[str]) -> None:
     if namespace not in namespaces:
         raise InputError(
             f"this policy may read only the series of {listed(sorted(namespaces))}, not of {quoted(namespace)}; "
@@ -96,7 +85,7 @@ class _Writer:
             case ast.NumberLiteral():
                 return repr(node.val)
             case ast.StringLiteral():
-                return _string(node.val)
+                return literal(node.val)
             case ast.VectorSelector():
                 return self._selector(node) + _shift(node)
             case ast.MatrixSelector(vector_selector=selector):
@@ -124,8 +113,8 @@ class _Writer:
         for matcher in node.matchers.matchers:
             op = next(text for known, text in _MATCH_OPS if known == matcher.op)
             if self._namespaces and (matcher.name, op) == ("namespace", "="):
-                check_readable(matcher.value, self._namespaces)
-            matchers.append(f"{_label(matcher.name)}{op}{_string(matcher.value)}")
+                _check_readable(matcher.value, self._namespaces)
+            matchers.append(f"{_label(matcher.name)}{op}{literal(matcher.value)}")
         matchers += [] if self._namespaces is None else [in_namespaces(self._namespaces)]
         return f"{node.name or ''}{{{','.join(matchers)}}}"
 
@@ -170,11 +159,7 @@ def _labels(names: Iterable[str]) -> str:
 
 
 def _label(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else _string(name)
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return name if name.isascii() and name.isidentifier() else literal(name)
 
 
 @dataclass(frozen=True)
@@ -196,14 +181,14 @@ class QueryAnswer:
             return invalid(self.field_path, bad)
         if self.signal in _SHARES:
             return share(fmean(values), self.field_path)
-        return fmean(values) if self.signal in SPREADS else sum(values)
+        return fmean(values) if self.signal in HISTOGRAM_SIGNALS else sum(values)
 
     def value(self, time_s: float, traffic: Traffic) -> Reading | Histogram:
         """A length or a latency is given as bucket rates by `le`, as a bare mean, or as both."""
         amount = self.amount(time_s)
-        if self.signal not in (*SPREADS, Signal.CACHED_SHARE) or isinstance(self.reply, Missing):
+        if self.signal not in (*HISTOGRAM_SIGNALS, Signal.CACHED_SHARE) or isinstance(self.reply, Missing):
             return amount
-        if self.signal in SPREADS and (histogram := self._buckets.at(time_s)):
+        if self.signal in HISTOGRAM_SIGNALS and (histogram := self._buckets.at(time_s)):
             if isinstance(histogram, Missing) or isinstance(amount, Missing):
                 return histogram
             return replace(histogram, mean=amount)
@@ -229,27 +214,22 @@ Answers: TypeAlias = Mapping[tuple[WorkloadId | None, Signal], QueryAnswer]
 
 
 def has_queries(policy: Policy) -> bool:
-    return any(True for _ in _queries(policy))
+    return any(_queries(policy))
 
 
 def check_confined(policy: Policy, namespaces: frozenset[str]) -> None:
     """Raises InputError, with the field, for a query or a selector that cannot be kept to these namespaces."""
     selectors = {f"{_place(key)}.selector": component.selector for key, component in policy.workloads.items()}
-    for _, _, field_path, template in _queries(policy):
-        with _blaming(field_path):
-            confined(_WINDOW.sub("1m", template), namespaces)
-    for field_path, selector in {"spec.frontend.selector": policy.spec.frontend.selector, **selectors}.items():
+    checks: dict[str, Callable[[frozenset[str]], object]]
+    checks = {path: partial(confined, _WINDOW.sub("1m", promql)) for _, _, path, promql in _queries(policy)}
+    for path, selector in {"spec.frontend.selector": policy.spec.frontend.selector, **selectors}.items():
         if selector and selector.get("namespace"):
-            with _blaming(field_path):
-                check_readable(selector["namespace"], namespaces)
-
-
-@contextmanager
-def _blaming(field_path: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{field_path}: {error}") from None
+            checks[path] = partial(_check_readable, selector["namespace"])
+    for path, check in checks.items():
+        try:
+            check(namespaces)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
 
 def ask_own_queries(subject: Subject, querier: Querier, range_s: float) -> Answers:
@@ -257,11 +237,16 @@ def ask_own_queries(subject: Subject, querier: Querier, range_s: float) -> Answe
     answers = {}
     for key, signal, field_path, template in _queries(subject.policy):
         promql = _WINDOW.sub(f"{range_s:.0f}s", template)
+        reply: Reply | Missing
         try:
             promql = promql if subject.namespaces is None else confined(promql, subject.namespaces)
-            reply = _ask(querier, field_path, promql, subject.namespaces)
+            reply = querier.ask(promql)
+            if not reply.rows and (misspelt := _misspelt(promql, querier, subject.namespaces)):
+                reply = Missing(Reason.QUERY_FAILED, f"{field_path} ({quoted(promql)}) returns nothing: {misspelt}")
         except InputError as error:
-            reply = _failure(field_path, Missing(Reason.QUERY_FAILED, str(error)))
+            reply = Missing(Reason.QUERY_FAILED, f"{field_path}: {error}")
+        except PrometheusError as error:
+            reply = _failure(field_path, error.cause)
         answers[key, signal] = QueryAnswer(signal, field_path, promql, reply)
     return answers
 
@@ -303,28 +288,20 @@ def _place(key: WorkloadId) -> str:
     return f"spec.components.{key.role}" + (f".variants[{key.variant}]" if key.variant else "")
 
 
-def _ask(querier: Querier, field_path: str, promql: str, namespaces: frozenset[str] | None) -> Reply | Missing:
-    try:
-        reply = querier.ask(promql)
-    except PrometheusError as error:
-        return _failure(field_path, error.cause)
-    if not reply.rows and (misspelt := _misspelt(promql, querier, namespaces)):
-        return Missing(Reason.QUERY_FAILED, f"{field_path} ({quoted(promql)}) returns nothing: {misspelt}")
-    return reply
-
-
 def _failure(field_path: str, cause: Missing) -> Missing:
     return Missing(cause.reason, f"{field_path}: {cause.detail}")
 
 
 def _misspelt(promql: str, querier: Querier, namespaces: frozenset[str] | None) -> str:
-    end_s, match = querier.end_s, None if namespaces is None else f"{{{in_namespaces(namespaces)}}}"
+    match = None if namespaces is None else f"{{{in_namespaces(namespaces)}}}"
+    writer = _Writer(None)
     try:
-        existing = querier.client.metric_names(end_s - _NAMES_LOOKBACK_S, end_s, querier.deadline, match)
-    except PrometheusError:
+        existing = querier.metric_names(querier.end_s - _NAMES_LOOKBACK_S, match)
+        writer.write(_parse(promql))
+    except (PrometheusError, InputError):
         return ""
     where = "" if namespaces is None else f" in the namespace {listed(sorted(namespaces))}"
-    for name in metrics_in(promql):
+    for name in writer.metrics:
         if name not in existing:
             nearest = get_close_matches(name, existing)
             return f"there is no metric {name}{where}" + (f", and the nearest are {listed(nearest)}" if nearest else "")

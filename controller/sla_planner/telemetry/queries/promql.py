@@ -33,7 +33,7 @@ _NEW_COUNTER_AFTER = "10m"  # a counter that returns within this time was only m
 
 
 @dataclass(frozen=True)
-class Grouping:
+class QueryShape:
     """How one engine's series are summed for a set of workloads or frontends."""
 
     engine: Engine
@@ -56,17 +56,23 @@ class Grouping:
         by_pod = measure in GAUGES or measure in self.by_pod or (self.selector_labels and measure in _OF_THE_SERVER)
         return self.by_family and not by_pod
 
+    def may_exist(self, metric: str, suffixes: Iterable[str]) -> bool:
+        return self.existing is None or any(metric.partition("{")[0] + suffix in self.existing for suffix in suffixes)
+
     def has_buckets(self, measure: Measure) -> bool:
         return measure in HISTOGRAMS and measure not in MEANS and not self.means_only
+
+
+_Reader = Callable[[QueryShape, str], str]  # gives the expression that reads a metric
 
 
 def all_of(*matchers: str) -> str:
     return ",".join(filter(None, matchers))
 
 
-def within(cluster: ClusterLabel | None) -> str:
+def shared_scope(connection: Connection, cluster: ClusterLabel | None) -> str:
     """Series with no cluster label are kept: they may be a gateway's that is scraped apart."""
-    return _one_of(cluster.label, [cluster.value, ""]) if cluster else ""
+    return all_of(connection.scope, _one_of(cluster.label, [cluster.value, ""]) if cluster else "")
 
 
 def scope_of(series: Collection[ScrapeTarget], longest_chars: int) -> str:
@@ -154,25 +160,23 @@ def sample_spacing(presence: str, scope: str) -> str:
     return f"min by (namespace,{TARGET_LABEL}) ({_copy(' or '.join(spacings), TARGET_LABEL, 'pod', FAMILY_PATTERN)})"
 
 
-def measure_queries(shape: Grouping, measure: Measure) -> list[str]:
+def measure_queries(shape: QueryShape, measure: Measure) -> list[str]:
     """The parts of one measure, by namespace, target or family, model and the labels that selectors use.
 
     A histogram's buckets come first. They are most of the data, so they pass through as few operators as can be.
     """
     if measure is Measure.WINDOW_FILLED:
         return [_summed(shape, measure, " or ".join(_filled(shape, name) for name in shape.presence))]
-    readers: tuple[Callable[[Grouping, str], str], ...] = (
-        _READERS.get(measure, _gauge if measure in GAUGES else _rate),
-    )
+    readers = [_READERS.get(measure, _gauge if measure in GAUGES else _rate)]
     if measure in HISTOGRAMS:
-        readers = (_sum_and_count, _native) if shape.native else (_sum_and_count,)
+        readers = [_sum_and_count, _native] if shape.native else [_sum_and_count]
         if shape.has_buckets(measure) or measure is Measure.OUTPUT_TOKENS:
-            readers = (_bucket_rates if shape.has_buckets(measure) else _few_buckets, *readers)
+            readers.insert(0, _bucket_rates if shape.has_buckets(measure) else _few_buckets)
     parts = ((_under_any_name(shape, measure, read), read is _native) for read in readers)
     return [_summed(shape, measure, part, native) for part, native in parts if part]
 
 
-def _summed(shape: Grouping, measure: Measure, expression: str, native: bool = False) -> str:
+def _summed(shape: QueryShape, measure: Measure, expression: str, native: bool = False) -> str:
     engine = shape.engine
     kept = ["namespace", *shape.selector_labels, *(MODEL_LABELS if engine.frontend else ())]
     kept += [NATIVE_LABEL if native else "le"] if measure in HISTOGRAMS else []
@@ -198,7 +202,7 @@ def _summed(shape: Grouping, measure: Measure, expression: str, native: bool = F
     return f"{combine} {_by([TARGET_LABEL, *kept])} ({expression})"
 
 
-def _still_scraped(shape: Grouping) -> str:
+def _still_scraped(shape: QueryShape) -> str:
     """The targets with a fresh sample or a failed scrape. Without this, a removed pod would keep its last rate."""
     fresh = (
         f"last_over_time({select(name, shape.scope)}{_range(shape.window.oldest_fresh_s)})" for name in shape.presence
@@ -206,29 +210,25 @@ def _still_scraped(shape: Grouping) -> str:
     return " or ".join((*fresh, _failing(shape)))
 
 
-def _failing(shape: Grouping) -> str:
+def _failing(shape: QueryShape) -> str:
     return f"{select('up', shape.scope)} == 0"
 
 
-def _under_any_name(shape: Grouping, measure: Measure, read: Callable[[Grouping, str], str]) -> str:
+def _under_any_name(shape: QueryShape, measure: Measure, read: _Reader) -> str:
     """The measure for each series, under the first of its names that each pod exposes."""
     spec = shape.engine.measures[measure]
     same_pod = ["namespace", "pod", "instance", *MODEL_LABELS, *shape.selector_labels]
     first = f" or on({','.join(dict.fromkeys(same_pod))}) "
     spellings = ([prefix + name for prefix in shape.prefixes] if spec.prefixed else [name] for name in spec.metrics)
     suffixes = ("",) if read is _native else ("", "_count", "_bucket")
-    values = [first.join(read(shape, name) for name in names if _exists(shape, name, suffixes)) for names in spellings]
-    values = list(filter(None, values))
+    existing = ([name for name in names if shape.may_exist(name, suffixes)] for names in spellings)
+    values = [first.join(read(shape, name) for name in names) for names in existing if names]
     if spec.add and len(values) > 1:
         return " or ".join(tag(value, METRIC_LABEL, str(n)) for n, value in enumerate(values))
     return first.join(values)
 
 
-def _exists(shape: Grouping, metric: str, suffixes: Iterable[str]) -> bool:
-    return shape.existing is None or any(metric.partition("{")[0] + suffix in shape.existing for suffix in suffixes)
-
-
-def _gauge(shape: Grouping, metric: str) -> str:
+def _gauge(shape: QueryShape, metric: str) -> str:
     """A failed scrape ends a series, so its last value is looked up. In a store without staleness markers, such as
     Google's, nothing ends a series, so it must also have a fresh sample."""
     gauge, window = select(metric, shape.scope), shape.window
@@ -238,42 +238,42 @@ def _gauge(shape: Grouping, metric: str) -> str:
     return f"({fresh} or last_over_time({gauge}{_range(window.reach_s)}) and {_SAME_TARGET} {_failing(shape)})"
 
 
-def _rate(shape: Grouping, metric: str, suffix: str = "") -> str:
+def _rate(shape: QueryShape, metric: str, suffix: str = "") -> str:
     counter, window = select(metric, shape.scope, suffix), shape.window
     return f"irate({counter}{_range(window.reach_s)})" if window.last_two else f"rate({counter}{_whole(window)})"
 
 
-def _bucket_rates(shape: Grouping, metric: str) -> str:
+def _bucket_rates(shape: QueryShape, metric: str) -> str:
     """A histogram that counts tokens cannot show which requests miss, so only its mean is read."""
     return _few_buckets(shape, metric) if _counts_tokens(shape, metric) else _rate(shape, metric, "_bucket")
 
 
-def _few_buckets(shape: Grouping, metric: str) -> str:
+def _few_buckets(shape: QueryShape, metric: str) -> str:
     """Only the `+Inf` bucket and that of one-token answers, unless there is no `_sum` to take the mean from."""
     edges = 'le="+Inf"' if _counts_tokens(shape, metric) else 'le=~"[+]Inf|1|1[.]0"'
     few = _rate(replace(shape, scope=all_of(edges, shape.scope)), metric, "_bucket")
     return f"({few} or {_rate(shape, metric, '_bucket')} unless ignoring(le) {_rate(shape, metric, '_sum')})"
 
 
-def _counts_tokens(shape: Grouping, metric: str) -> bool:
+def _counts_tokens(shape: QueryShape, metric: str) -> bool:
     per_token = (name for spec in shape.engine.measures.values() for name in spec.per_token)
     return any(metric == prefix + name for name in per_token for prefix in ("", *shape.prefixes))
 
 
-def _counted(shape: Grouping, metric: str) -> str:
+def _counted(shape: QueryShape, metric: str) -> str:
     return TOKEN_COUNT if _counts_tokens(shape, metric) else REQUEST_COUNT
 
 
-def _sum_and_count(shape: Grouping, metric: str) -> str:
+def _sum_and_count(shape: QueryShape, metric: str) -> str:
     count = tag(_rate(shape, metric, "_count"), "le", _counted(shape, metric))
     return f"({tag(_rate(shape, metric, '_sum'), 'le', SUM)} or {count})"
 
 
-def _native(shape: Grouping, metric: str) -> str:
+def _native(shape: QueryShape, metric: str) -> str:
     return tag(_rate(shape, metric), NATIVE_LABEL, _counted(shape, metric))
 
 
-def _growth(shape: Grouping, metric: str) -> str:
+def _growth(shape: QueryShape, metric: str) -> str:
     """A gauge's change a second. A range of two scrapes holds the last two samples, unless one is late or lost."""
     gauge, window = select(metric, shape.scope), shape.window
     if not window.last_two:
@@ -281,7 +281,7 @@ def _growth(shape: Grouping, metric: str) -> str:
     return f"(deriv({gauge}{_open_range(2 * window.scrape_s)}) or deriv({gauge}{_range(window.reach_s)}))"
 
 
-def _first_increase(shape: Grouping, metric: str) -> str:
+def _first_increase(shape: QueryShape, metric: str) -> str:
     """The rate of a counter that has just appeared. Its value may be a relabelled total, or 0 in a store that counts
     from the first sample as Google's does, so it is taken as one request."""
     counter, window = select(metric, shape.scope), shape.window
@@ -289,10 +289,10 @@ def _first_increase(shape: Grouping, metric: str) -> str:
     return f"(({counter} unless {before}) >= bool 0) / {window.range_s:g}"
 
 
-_READERS = dict.fromkeys(GROWTHS, _growth) | {Measure.FIRST_REQUESTS: _first_increase}
+_READERS: dict[Measure, _Reader] = dict.fromkeys(GROWTHS, _growth) | {Measure.FIRST_REQUESTS: _first_increase}
 
 
-def _filled(shape: Grouping, metric: str) -> str:
+def _filled(shape: QueryShape, metric: str) -> str:
     """The series that have enough samples in the window for a rate to be right."""
     window, series = shape.window, select(metric, shape.scope)
     if window.last_two:
@@ -325,9 +325,13 @@ def _one_of(label: str, values: Iterable[str], then: str = "") -> str:
     """One value is matched with `=`, since OpenShift's tenancy port allows nothing else for the namespace."""
     values = sorted(set(values))
     if len(values) == 1 and not then:
-        return f"{label}={json.dumps(values[0], ensure_ascii=False)}"
+        return f"{label}={literal(values[0])}"
     pattern = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in values)
-    return f"{label}=~{json.dumps(f'({pattern}){then}' if then else pattern, ensure_ascii=False)}"
+    return f"{label}=~{literal(f'({pattern}){then}' if then else pattern)}"
+
+
+def literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def tag(expression: str, label: str, value: str) -> str:

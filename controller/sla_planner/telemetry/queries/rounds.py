@@ -2,78 +2,56 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from statistics import median_low
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from sla_planner.planning import Cause, Histogram, Missing, Reason
-from sla_planner.telemetry.attribution.frontends import Attribution
 from sla_planner.telemetry.attribution.inventory import ClusterLabel, OwnedSeries
 from sla_planner.telemetry.attribution.series import EngineTarget, ScrapeTarget, Subject, agrees, grouped, model_of
-from sla_planner.telemetry.attribution.workers import Freshness
 from sla_planner.telemetry.engines import GAUGES, GROWTHS, HISTOGRAMS, LIMITS, Engine, Measure, MeasureSpec
 from sla_planner.telemetry.prometheus.client import PrometheusError, Querier, Row
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.queries import promql
-from sla_planner.telemetry.queries.promql import Grouping, tag
+from sla_planner.telemetry.queries.promql import QueryShape, tag
 from sla_planner.telemetry.readings.scrapes import RateWindow
-from sla_planner.telemetry.readings.source import (
-    REQUEST_COUNT,
-    SUM,
-    TOKEN_COUNT,
-    Buckets,
-    Place,
-    Source,
-    Values,
-    first_invalid,
-    invalid,
-)
+from sla_planner.telemetry.readings.source import SUM, Buckets, Place, Source, Values, first_invalid, invalid
 
 _PART_LABEL = "sla_part"  # which of a query's expressions a row answers; the first has none
 _LONGEST_QUERY_CHARS = 3_400  # a longer one would not fit in a URL
+_LONGEST_SCOPE_CHARS = 2_000  # about a hundred namespaces
 
 _K = TypeVar("_K")
 _T = TypeVar("_T")
-_LONGEST_SCOPE_CHARS = 2_000  # about a hundred namespaces
-_ADAPTERS, _AGES, _NATIVE, _PROCESSES, _UP, _FAILURES = range(6)  # the kinds of expression in the round
+_Answer: TypeAlias = tuple[_T, tuple[str, ...]] | PrometheusError  # what was read, and the server's warnings
 _Cell: TypeAlias = dict[str, Values]  # by `le`, which is "" for all but histograms
 _Labels: TypeAlias = tuple[tuple[str, str], ...]
+_Table: TypeAlias = dict[tuple[Place, str], list[tuple[dict[str, str], _Cell]]]  # by place and model
 
 
-def ask_in_batches(
-    querier: Querier, groups: Iterable[Mapping[_K, str]], read: Callable[[list[Row]], _T]
-) -> dict[_K, tuple[_T, tuple[str, ...]] | PrometheusError]:
-    """For each expression, what `read` makes of its rows, and the server's warnings. Only a group shares queries.
+def _ask(querier: Querier, batches: list[dict[_K, str]], read: Callable[[list[Row]], _T]) -> dict[_K, _Answer[_T]]:
+    """Ask each batch of expressions as one query, and give what `read` makes of each expression's rows.
 
-    `read` runs as each reply arrives, so that the replies are never all in memory. A query whose reply is too large
-    is asked again in parts, so that only the expression at fault fails.
+    `read` runs as each reply arrives, so that the replies are never all in memory. An instant query whose reply is too
+    large is asked again in parts, so that only the expression at fault fails. A range is shortened by the caller.
     """
 
-    def ask(batch: Mapping[_K, str]) -> dict[_K, tuple[_T, tuple[str, ...]]]:
+    def ask(batch: Mapping[_K, str]) -> dict[_K, _Answer[_T]]:
         reply = querier.ask(_joined(batch.values()))
-        parts: list[list[Row]] = [[] for _ in batch]
-        for row in reply.rows:
-            parts[int(row[0].pop(_PART_LABEL, 0))].append(row)
-        return {key: (read(rows), reply.gaps) for key, rows in zip(batch, parts, strict=True)}
+        parts = grouped((int(row[0].pop(_PART_LABEL, 0)), row) for row in reply.rows)
+        return {key: (read(parts.get(n, [])), reply.gaps) for n, key in enumerate(batch)}
 
-    def ask_each(batches: list[dict[_K, str]]) -> dict[_K, tuple[_T, tuple[str, ...]] | PrometheusError]:
-        results = zip(batches, querier.each(functools.partial(ask, batch) for batch in batches), strict=True)
-        answers: dict[_K, tuple[_T, tuple[str, ...]] | PrometheusError] = {}
-        apart: list[dict[_K, str]] = []
-        for batch, result in results:
-            if not isinstance(result, PrometheusError):
-                answers |= result
-            elif result.cause.reason is Reason.REPLY_TOO_LARGE and len(batch) > 1 and is_instant:
-                apart += ({key: expression} for key, expression in batch.items())
-            else:
-                answers |= dict.fromkeys(batch, result)
-        return answers | ask_each(apart) if apart else answers
-
-    is_instant = not isinstance(querier.when, range)  # a range is shortened by the caller instead
-    batches = [batch for group in groups for batch in _batches(group)]
-    answers = ask_each(batches)
-    return {key: answers[key] for batch in batches for key in batch}
+    answers: dict[_K, _Answer[_T]] = {}
+    results = list(querier.each(functools.partial(ask, batch) for batch in batches))
+    for batch, result in zip(batches, results, strict=True):
+        if not isinstance(result, PrometheusError):
+            answers |= result
+        elif result.cause.reason is Reason.REPLY_TOO_LARGE and len(batch) > 1 and not isinstance(querier.when, range):
+            answers |= _ask(querier, [{key: expression} for key, expression in batch.items()], read)
+        else:
+            answers |= dict.fromkeys(batch, result)
+    return answers
 
 
 def _batches(expressions: Mapping[_K, str]) -> list[dict[_K, str]]:
@@ -107,58 +85,53 @@ def find_engines(
 ) -> Found:
     """Each engine's series within its scope; and the `up` series, if they are given a scope."""
     shared = querier.client.connection.scope
-    expressions: dict[tuple[int, Engine | None], str] = {}
+    expressions: dict[tuple[str, Engine | None], str] = {}
     for engine, scope in scopes.items():
         scope = promql.all_of(shared, scope)
-        expressions[_AGES, engine] = promql.presence_ages(engine, scope)
+        expressions["ages", engine] = promql.presence_ages(engine, scope)
         if native := promql.native_histograms(engine, scope):
-            expressions[_NATIVE, engine] = native
+            expressions["native", engine] = native
         if engine.adapters:
-            expressions[_ADAPTERS, engine] = promql.recent_adapters(engine, engine.adapters.metric, scope)
+            expressions["adapters", engine] = promql.recent_adapters(engine, engine.adapters.metric, scope)
     if scrape_scope is not None:
         scope = promql.all_of(shared, scrape_scope)
-        expressions[_PROCESSES, None] = promql.process_starts(scope)
-        expressions[_UP, None] = promql.select("up", scope) + " == 0" * failed_only
+        expressions["starts", None] = promql.process_starts(scope)
+        expressions["up", None] = promql.select("up", scope) + " == 0" * failed_only
         if not failed_only:
-            expressions[_FAILURES, None] = promql.failure_ages(scope)
+            expressions["failures", None] = promql.failure_ages(scope)
     series, details, gaps = [], {}, list[str]()
-    for (kind, of_engine), answer in ask_in_batches(querier, [expressions], list).items():
+    for (kind, of_engine), answer in _ask(querier, _batches(expressions), list).items():
         if isinstance(answer, PrometheusError):
             raise answer.naming(f"the query that finds {f'the series of {of_engine.name}' if of_engine else 'targets'}")
         gaps += answer[1]
-        if kind == _AGES and of_engine:
+        if kind == "ages" and of_engine:
             tagged = ((labels.pop(promql.METRIC_LABEL, ""), labels, ages) for labels, ages in answer[0])
             series += [EngineTarget(labels, ages, of_engine, int(n)) for n, labels, ages in tagged if n.isdecimal()]
         else:
             details[kind, of_engine] = [ScrapeTarget(*row) for row in answer[0]]
-    failures = {(one.target, one.instance): one for one in details.pop((_FAILURES, None), ())}
-    for up in details.get((_UP, None), ()):
-        if failure := failures.get((up.target, up.instance)):
-            up.failed_ago_s = min(failure.values.values())
     _add_details(series, details)
-    return Found(_without_lookalikes(series), details.get((_UP, None), []), partial_response(gaps))
+    mistaken = {(name, one.target) for one in series for name in one.engine.mistaken_for}
+    series = [one for one in series if (one.engine.name, one.target) not in mistaken]
+    return Found(series, details.get(("up", None), []), partial_response(gaps))
 
 
-def _add_details(
-    series: Sequence[EngineTarget], rows: Mapping[tuple[int, Engine | None], Sequence[ScrapeTarget]]
-) -> None:
+def _add_details(series: list[EngineTarget], rows: Mapping[tuple[str, Engine | None], list[ScrapeTarget]]) -> None:
+    """Copy onto each series what the round's other expressions say of its target."""
+    failed_ago_s = {(one.target, one.instance): min(one.values.values()) for one in rows.get(("failures", None), ())}
+    for up in rows.get(("up", None), ()):
+        up.failed_ago_s = failed_ago_s.get((up.target, up.instance), 0.0)
     by_address = grouped(((one.target, one.instance), one) for one in series)
     for (kind, engine), some in rows.items():
-        for row in (up for up in some if 0 in up.values.values()) if kind == _UP else some:
-            for one in by_address.get((row.target, row.instance), ()):
-                if kind == _PROCESSES:
-                    one.started_s = max(row.values.values(), default=None)
-                elif kind == _NATIVE:
-                    one.native = True
-                elif engine and engine.adapters:
-                    one.adapters |= frozenset(filter(None, row.labels.get(engine.adapters.label, "").split(",")))
-                else:
-                    one.failed_at_s |= {time_s for time_s, up in row.values.items() if up == 0}
-
-
-def _without_lookalikes(series: list[EngineTarget]) -> list[EngineTarget]:
-    mistaken = {(name, one.target) for one in series for name in one.engine.mistaken_for}
-    return [one for one in series if (one.engine.name, one.target) not in mistaken] if mistaken else series
+        pairs = ((row, one) for row in some for one in by_address.get((row.target, row.instance), ()))
+        for row, one in pairs:
+            if kind == "starts":
+                one.started_s = max(row.values.values(), default=None)
+            elif kind == "native":
+                one.native = True
+            elif kind == "up":
+                one.failed_at_s |= {time_s for time_s, up in row.values.items() if up == 0}
+            elif engine and engine.adapters:
+                one.adapters |= frozenset(filter(None, row.labels.get(engine.adapters.label, "").split(",")))
 
 
 def partial_response(gaps: Sequence[str]) -> list[Cause]:
@@ -171,10 +144,8 @@ def scrape_scope(connection: Connection, subjects: Iterable[Subject], series: It
     for subject in subjects:
         policy = subject.policy
         selectors = (policy.spec.frontend.selector, *(workload.selector for workload in policy.workloads.values()))
-        namespaces |= {
-            policy.metadata.namespace,
-            *(selector.get("namespace", "") for selector in selectors if selector),
-        }
+        namespaces.add(policy.metadata.namespace)
+        namespaces.update(selector.get("namespace", "") for selector in selectors if selector)
     scope = promql.search_scope(connection, namespaces)
     return scope if len(scope) <= _LONGEST_SCOPE_CHARS else ""
 
@@ -183,7 +154,7 @@ def measure_scrape_intervals(
     querier: Querier, series: Iterable[ScrapeTarget], cluster: ClusterLabel | None
 ) -> dict[Place, float]:
     """Whole seconds, by family. One with a single sample so far is left out."""
-    shared = promql.all_of(querier.client.connection.scope, promql.within(cluster))
+    shared = promql.shared_scope(querier.client.connection, cluster)
     queries = (
         promql.sample_spacing(name, promql.all_of(shared, promql.scope_of(some, _LONGEST_SCOPE_CHARS)))
         for name, some in grouped((one.presence, one) for one in series).items()
@@ -196,14 +167,6 @@ def measure_scrape_intervals(
         if 0 < value < 3600
     )
     return {family: float(max(1, round(median_low(values)))) for family, values in spacings.items()}
-
-
-def scrape_interval_s(attribution: Attribution, by_family: Mapping[Place, float]) -> float | None:
-    """The longest among a policy's series, since they share one window."""
-    return max((by_family[one.family] for one in attribution.timed_series if one.family in by_family), default=None)
-
-
-_Table: TypeAlias = dict[tuple[Place, str], list[tuple[dict[str, str], _Cell]]]  # by place and model
 
 
 @dataclass(eq=False)
@@ -219,24 +182,19 @@ class Samples:
     gaps: list[str] = field(default_factory=list)
     _buckets: dict[Measure, Buckets] = field(default_factory=dict)
 
-    def source(
-        self, time_s: float, freshness: Freshness | None = None, only: Collection[Measure] | None = None
-    ) -> Source:
-        """Gauges are taken from fresh targets alone."""
+    def source(self, time_s: float, fresh: Collection[Place] | None = None, only: Set[Measure] | None = None) -> Source:
+        """If `fresh` is given, gauges are taken from those targets alone."""
         amounts: dict[Measure, Mapping[Place, float] | Missing] = {}
         histograms: dict[Measure, Histogram | Missing] = {}
         for measure in self.cells if only is None else self.cells.keys() & only:
             if measure in HISTOGRAMS:
                 if histogram := self._histogram(measure, time_s):
                     histograms[measure] = histogram
-            elif values := self._amounts(measure, time_s, freshness.fresh if freshness and measure in GAUGES else None):
+            elif values := self._amounts(measure, time_s, fresh if measure in GAUGES else None):
                 amounts[measure] = values
         for measure, error in self.failures.items():
             amounts[measure] = histograms[measure] = error.cause
-        source = Source(amounts, histograms, engines=self.owned.by_engine, name=self.name)
-        if freshness:
-            source.missing, source.fresh = freshness.missing, bool(freshness.fresh)
-        return source
+        return Source(amounts, histograms, engines=self.owned.by_engine, name=self.name)
 
     def name(self, measure: Measure) -> str:
         """The metric, for a message."""
@@ -280,7 +238,7 @@ class QueryOptions:
 
 
 class _Job(NamedTuple):
-    shape: Grouping
+    shape: QueryShape
     measure: Measure
     parts: list[str]
     owners: Sequence[Samples]
@@ -288,12 +246,12 @@ class _Job(NamedTuple):
 
 def fetch(querier: Querier, wanted: Iterable[tuple[Samples, Collection[Measure]]], options: QueryOptions) -> None:
     """Fill in each `Samples`. The number of queries grows with the kinds of owner, not with their number."""
-    shared = promql.all_of(querier.client.connection.scope, promql.within(options.cluster))
+    shared = promql.shared_scope(querier.client.connection, options.cluster)
     jobs = sorted(_jobs(wanted, options, shared), key=lambda job: job.shape.engine.precedence)
     parts = {(n, p): part for n, job in enumerate(jobs) for p, part in enumerate(job.parts)}
     # Buckets make large replies, so each histogram's get a query of their own.
     large = [{(n, 0): parts.pop((n, 0))} for n, job in enumerate(jobs) if job.shape.has_buckets(job.measure)]
-    answers = ask_in_batches(querier, [*large, parts], _cells)
+    answers = _ask(querier, large + _batches(parts), _cells)
     for n, job in enumerate(jobs):
         cells: dict[_Labels, _Cell] = {}
         failures, gaps = {}, list[str]()
@@ -330,11 +288,11 @@ def _jobs(wanted: Iterable[tuple[Samples, Collection[Measure]]], options: QueryO
                     yield _Job(shape, measure, parts, owners)
 
 
-def _shape(engine: Engine, options: QueryOptions, shared: str, members: tuple[Samples, ...]) -> Grouping:
+def _shape(engine: Engine, options: QueryOptions, shared: str, members: tuple[Samples, ...]) -> QueryShape:
     series = [one for samples in members for one in samples.owned.by_engine[engine]]
     owned, kinds = members[0].owned, {one.metric: one for one in series}.values()
     repeating = {label for samples in members for label in samples.owned.repeating_labels(engine)}
-    return Grouping(
+    return QueryShape(
         engine=engine,
         window=members[0].window,
         scope=promql.all_of(shared, promql.scope_of(series, options.longest_scope_chars)),
@@ -394,7 +352,7 @@ def _scaled(cell: _Cell, scale: float) -> _Cell:
         if le in ("", SUM):
             scaled[le] = {time_s: value * scale for time_s, value in values.items()}
         else:
-            scaled[le if le in (REQUEST_COUNT, TOKEN_COUNT) else f"{float(le) * scale:.12g}"] = values
+            scaled[le if le.isalpha() else f"{float(le) * scale:.12g}"] = values  # a count is not an edge
     return scaled
 
 

@@ -11,6 +11,7 @@ from sla_planner.policy import WorkloadId
 from sla_planner.telemetry.engines import GAUGES, GROWTHS, Measure
 from sla_planner.telemetry.readings.source import Place, Source
 from sla_planner.telemetry.readings.traffic import nothing_read, read_sources
+from sla_planner.words import duration
 
 _ASSUMED_SCRAPE_S = 60.0  # Prometheus's default, until a second sample shows the real one
 _SHORTEST_WINDOW_S = 5.0  # in less time, the scrapes' own jitter is a large part of a rate
@@ -103,7 +104,7 @@ class ScrapeReader:
     def read(self, time_s: float) -> Readings:
         old, new, window_s = self._scrapes[0], self._scrapes[-1], self._window.length_s
         if (age_s := time_s - new.time_s) > self._window.stale_s:
-            cause = Missing(Reason.STALE_DATA, f"the newest sample is {age_s:.0f} s old")
+            cause = Missing(Reason.STALE_DATA, f"the newest sample is {duration(age_s)} old")
             return nothing_read(new.workloads, cause, window_s)
         if old is new:
             return nothing_read(new.workloads, Missing(Reason.RECOVERING, "a rate needs two scrapes"), window_s)

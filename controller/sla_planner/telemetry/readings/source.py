@@ -1,4 +1,7 @@
-"""What one frontend or workload measured in one window. NaN, infinite and negative values stop here."""
+"""What one frontend or workload measured in one window, and the arithmetic on its histograms.
+
+NaN, infinite and negative values become `Missing` here.
+"""
 
 import math
 from bisect import bisect_left
@@ -12,15 +15,14 @@ from sla_planner.planning import NO_REQUESTS, NOT_EXPOSED, Histogram, Missing, R
 from sla_planner.telemetry.engines import Engine, Measure, MeasureSpec
 
 Place: TypeAlias = tuple[str, str]  # a namespace, and a pod, an address or a family of pods; either may be empty
-
-_LARGEST = 1e15  # nothing real is this large, and the squares that planning takes stay finite
-_FULLEST_SHARE = 1.5  # engines overshoot 1 a little; far beyond it, the value is in percent or is not a share at all
 Values: TypeAlias = Mapping[float, float]  # by time
-Spread: TypeAlias = Histogram | Missing | None  # None where there is no series
+MaybeHistogram: TypeAlias = Histogram | Missing | None  # None where there is no series
 
 # A histogram's sum and count travel with its buckets, under these values of `le`.
 SUM, REQUEST_COUNT, TOKEN_COUNT = "sum", "requests", "tokens"
 
+_LARGEST = 1e15  # nothing real is this large, and the squares that planning takes stay finite
+_FULLEST_SHARE = 1.5  # engines overshoot 1 a little; far beyond it, the value is in percent or is not a share at all
 _ROUNDING = 1e-9  # two rates that are this close, as a share, count the same observations
 
 
@@ -45,7 +47,7 @@ class Source:
         values = self.missing or self.amounts.get(measure)
         return values if values is None or isinstance(values, Missing) else sum(values.values())
 
-    def histogram(self, measure: Measure) -> Histogram | Missing | None:
+    def histogram(self, measure: Measure) -> MaybeHistogram:
         return self.missing or self.histograms.get(measure)
 
     def mean(self, measure: Measure) -> Reading | None:
@@ -112,7 +114,7 @@ class Buckets:
         """Each histogram maps `le` to its values."""
         self._histograms = [_OneHistogram(histogram, what) for histogram in histograms]
 
-    def at(self, time_s: float) -> Histogram | Missing | None:
+    def at(self, time_s: float) -> MaybeHistogram:
         return added([histogram.at(time_s) for histogram in self._histograms])
 
 
@@ -130,7 +132,7 @@ class _OneHistogram:
         self._edges = tuple(sorted(by_edge))
         self._buckets = [by_edge[edge] for edge in self._edges]
 
-    def at(self, time_s: float) -> Histogram | Missing | None:
+    def at(self, time_s: float) -> MaybeHistogram:
         count = next((values[time_s] for values in self._counts if time_s in values), None)
         if not count:
             return None if count is None else NO_REQUESTS
@@ -174,7 +176,7 @@ def _by_bucket(cumulative: Iterable[float], count: float) -> tuple[float, ...]:
     return tuple(rates)
 
 
-def added(parts: Sequence[Histogram | Missing | None]) -> Histogram | Missing | None:
+def added(parts: Sequence[MaybeHistogram]) -> MaybeHistogram:
     """The sum of histograms. Where their edges differ, it keeps those that split no bucket with anything in it."""
     if len(parts) == 1:
         return parts[0]

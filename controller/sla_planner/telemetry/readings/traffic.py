@@ -22,9 +22,9 @@ from sla_planner.policy import Role, WorkloadId
 from sla_planner.telemetry.engines import Measure
 from sla_planner.telemetry.readings.demand import RequestRates, admitted_per_s, demand_of, sequences_per_request
 from sla_planner.telemetry.readings.source import (
+    MaybeHistogram,
     Place,
     Source,
-    Spread,
     added,
     bare_mean,
     first_known,
@@ -38,14 +38,33 @@ from sla_planner.telemetry.readings.source import (
 from sla_planner.words import listed
 
 _FEWEST_REPEATS = 0.1  # for each request; prompts and requests are counted at different moments, so fewer may be none
-_Counts = Mapping[Place, float] | Missing
 _INCLUDES_PREFILL = 0.7  # a decode TTFT this close to prefill's own time includes it; alone it is a small fraction
 _SEES_ALL = 0.9  # the share of requests that a frontend's histogram must count to be preferred to the workers'
 
 _T = TypeVar("_T")
+_Counts = Mapping[Place, float] | Missing
 
 
-def input_lengths(source: Source, window_s: float) -> Spread:
+def nothing_read(workloads: Iterable[WorkloadId], cause: Missing, window_s: float) -> Readings:
+    engines = dict.fromkeys(workloads, EngineReadings.missing(cause))
+    return Readings(window_s, Traffic.missing(cause), engines, doubts=(cause,))
+
+
+def read_sources(frontend: Source | None, workloads: Mapping[WorkloadId, Source], window_s: float) -> Readings:
+    generating = [key for key in workloads if key.role is not Role.PREFILL]
+    engines = {
+        key: _engine_readings(key, source, frontend if generating == [key] else None)
+        for key, source in workloads.items()
+    }
+    prefills = [source for key, source in workloads.items() if key.role is Role.PREFILL]
+    traffic, method = _traffic(frontend, prefills, [workloads[key] for key in generating], engines, window_s)
+    for key, source in workloads.items():
+        if key.variant:
+            engines[key] = replace(engines[key], traffic=_own_traffic(key, source, engines[key], window_s))
+    return Readings(window_s, traffic, engines, notes=(Cause(Reason.TTFT_ESTIMATED, method),) if method else ())
+
+
+def _input_lengths(source: Source, window_s: float) -> MaybeHistogram:
     """Where a prompt of p tokens is recorded again as p + L, p + 2L and so on, take the mean of those additions off."""
     prompts, spec = source.histogram(Measure.INPUT_TOKENS), source.spec(Measure.INPUT_TOKENS)
     if not (isinstance(prompts, Histogram) and spec and (length := spec.repeats_after_tokens)):
@@ -61,11 +80,11 @@ def input_lengths(source: Source, window_s: float) -> Spread:
     return bare_mean(max(1.0, prompts.mean - extra / (1 + repeats)), requests_per_s)
 
 
-def output_lengths(source: Source) -> Spread:
+def output_lengths(source: Source) -> MaybeHistogram:
     return source.histogram(Measure.OUTPUT_TOKENS) or _per_request(source, Measure.FINISHED_TOKENS)
 
 
-def _per_request(source: Source, tokens: Measure) -> Spread:
+def _per_request(source: Source, tokens: Measure) -> MaybeHistogram:
     requests_per_s = source.total(Measure.COMPLETIONS)
     mean = ratio(source.total(tokens), requests_per_s)
     if mean is None or isinstance(mean, Missing):
@@ -73,7 +92,7 @@ def _per_request(source: Source, tokens: Measure) -> Spread:
     return bare_mean(mean, requests_per_s) if isinstance(requests_per_s, float) else None
 
 
-def one_token_per_s(outputs: Spread) -> float | None:
+def _one_token_per_s(outputs: MaybeHistogram) -> float | None:
     if not isinstance(outputs, Histogram) or not outputs.edges:
         return 0.0 if outputs == NO_REQUESTS else None
     if outputs.edges[0] < 2:
@@ -81,7 +100,7 @@ def one_token_per_s(outputs: Spread) -> float | None:
     return None if outputs.rates[0] else 0.0
 
 
-def token_gaps(source: Source, outputs: Spread) -> Spread:
+def _token_gaps(source: Source, outputs: MaybeHistogram) -> MaybeHistogram:
     """ITL. An answer of one token has no gap to measure."""
     itl, spec = source.histogram(Measure.ITL), source.spec(Measure.ITL)
     if not (isinstance(itl, Histogram) and spec):
@@ -91,7 +110,7 @@ def token_gaps(source: Source, outputs: Spread) -> Spread:
     if itl.per_token:
         tokens = _tokens_per_step(source)
         return replace(itl, edges=tuple(edge / tokens for edge in itl.edges), mean=itl.mean / tokens)
-    return without_zeros(itl, one_token_per_s(outputs) or 0.0) if spec.zero_for_one_token else itl
+    return without_zeros(itl, _one_token_per_s(outputs) or 0.0) if spec.zero_for_one_token else itl
 
 
 def _tokens_per_step(source: Source) -> float:
@@ -105,11 +124,11 @@ def _tokens_per_step(source: Source) -> float:
     return max(1.0, (sum(tokens.values()) - first_tokens) / gaps) if gaps else 1.0
 
 
-def _without_prefill(source: Source, per_token: Histogram, outputs: Spread) -> Spread:
+def _without_prefill(source: Source, per_token: Histogram, outputs: MaybeHistogram) -> MaybeHistogram:
     """The time after the first token, over the tokens after it. The buckets hold prefill too, so they go."""
     if not isinstance(outputs, Histogram):
         return per_token
-    if (requests_per_s := sum(outputs.rates) - (one_token_per_s(outputs) or 0.0)) <= 0 or outputs.mean <= 1:
+    if (requests_per_s := sum(outputs.rates) - (_one_token_per_s(outputs) or 0.0)) <= 0 or outputs.mean <= 1:
         return NO_REQUESTS
     whole_s, queue_s, prefill_s = map(source.mean, (Measure.DURATION, Measure.QUEUE_TIME, Measure.PREFILL_TIME))
     timed = isinstance(whole_s, float) and isinstance(queue_s, float) and whole_s - queue_s
@@ -118,7 +137,7 @@ def _without_prefill(source: Source, per_token: Histogram, outputs: Spread) -> S
     return bare_mean(decode_s / (outputs.mean - 1), requests_per_s) if decode_s > 0 else per_token
 
 
-def engine_readings(key: WorkloadId, source: Source, frontend: Source | None) -> EngineReadings:
+def _engine_readings(key: WorkloadId, source: Source, frontend: Source | None) -> EngineReadings:
     """`frontend` is given if its tokens and limits are this workload's: that is, if no other workload generates."""
     if source.missing and source.missing.reason is not Reason.NO_READY_WORKERS:
         return EngineReadings.missing(source.missing)
@@ -212,25 +231,6 @@ def _kv_capacity(source: Source) -> float:
     return in_blocks or _limit(source, Measure.KV_TOKENS)
 
 
-def nothing_read(workloads: Iterable[WorkloadId], cause: Missing, window_s: float) -> Readings:
-    engines = dict.fromkeys(workloads, EngineReadings.missing(cause))
-    return Readings(window_s, Traffic.missing(cause), engines, doubts=(cause,))
-
-
-def read_sources(frontend: Source | None, workloads: Mapping[WorkloadId, Source], window_s: float) -> Readings:
-    generating = [key for key in workloads if key.role is not Role.PREFILL]
-    engines = {
-        key: engine_readings(key, source, frontend if generating == [key] else None)
-        for key, source in workloads.items()
-    }
-    prefills = [source for key, source in workloads.items() if key.role is Role.PREFILL]
-    traffic, method = _traffic(frontend, prefills, [workloads[key] for key in generating], engines, window_s)
-    for key, source in workloads.items():
-        if key.variant:
-            engines[key] = replace(engines[key], traffic=_own_traffic(key, source, engines[key], window_s))
-    return Readings(window_s, traffic, engines, notes=(Cause(Reason.TTFT_ESTIMATED, method),) if method else ())
-
-
 def _own_traffic(key: WorkloadId, source: Source, engine: EngineReadings, window_s: float) -> Traffic:
     """The requests of one variant's pods. With no ready pod, it has had none."""
     source = source if _if_serving(source.missing) else replace(source, missing=None)
@@ -252,7 +252,7 @@ def _traffic(
     demand = demand_of(frontend, prefills, decodes, sequences, window_s)
     queue = _gateway_queue(frontend, engines) if frontend else NOT_EXPOSED
 
-    def spread(measure: Measure, of_workers: Spread) -> Histogram | Missing:
+    def preferred(measure: Measure, of_workers: MaybeHistogram) -> Histogram | Missing:
         # The frontend's lengths and gaps are those of all of a request's sequences together.
         of_frontend = frontend.histogram(measure) if frontend and (sequences == 1 or not of_workers) else None
         chosen = _more_complete(of_frontend, _if_serving(of_workers) if frontend else of_workers, demand.completions)
@@ -260,11 +260,11 @@ def _traffic(
             return decode.absent(measure, "requests finish, but")
         return chosen or (NOT_EXPOSED if positive(demand.completions) else NO_REQUESTS)
 
-    inputs = spread(Measure.INPUT_TOKENS, input_lengths(prefill, window_s) or input_lengths(decode, window_s))
+    inputs = preferred(Measure.INPUT_TOKENS, _input_lengths(prefill, window_s) or _input_lengths(decode, window_s))
     own_outputs = output_lengths(decode)
-    outputs = spread(Measure.OUTPUT_TOKENS, own_outputs)
+    outputs = preferred(Measure.OUTPUT_TOKENS, own_outputs)
     own_ttft, method = _ttft(prefill, decode)
-    ttft = spread(Measure.TTFT, own_ttft)
+    ttft = preferred(Measure.TTFT, own_ttft)
     if ttft is not own_ttft or not isinstance(ttft, Histogram):
         method = ""
     elif frontend and (held_s := _gateway_wait_s(frontend, ttft, queue, demand.arrivals)):
@@ -286,15 +286,17 @@ def _traffic(
         if isinstance(outputs, Histogram) and outputs.edges == (1,)
         else outputs,
         ttft_s=ttft,
-        itl_s=by_request if isinstance(by_request, Histogram) else spread(Measure.ITL, token_gaps(decode, own_outputs)),
+        itl_s=by_request
+        if isinstance(by_request, Histogram)
+        else preferred(Measure.ITL, _token_gaps(decode, own_outputs)),
         cached_share=_cached_share(frontend, prefill, inputs),
         gateway_queue=queue,
         counted_at_frontend=frontend is not None,
         refused_per_s=first_known(_if_serving(demand.refused)),
         failed_per_s=first_known(_if_serving(demand.failed)),
         aborted_per_s=first_known(_if_serving(demand.aborted)),
-        one_token_per_s=first_known(one_token_per_s(outputs)),
-        e2e_s=_without_rejected(spread(Measure.DURATION, _duration(prefill, decode)), demand),
+        one_token_per_s=first_known(_one_token_per_s(outputs)),
+        e2e_s=_without_rejected(preferred(Measure.DURATION, _duration(prefill, decode)), demand),
     )
     return traffic, method
 
@@ -326,7 +328,9 @@ def _blamed_on_gauge(arrivals: Reading, engines: Iterable[EngineReadings]) -> Re
     return next((gauge for gauge in gauges if isinstance(gauge, Missing) and gauge.reason is arrivals.reason), arrivals)
 
 
-def _more_complete(of_frontend: Spread, of_workers: Spread, completions: Reading | None) -> Spread:
+def _more_complete(
+    of_frontend: MaybeHistogram, of_workers: MaybeHistogram, completions: Reading | None
+) -> MaybeHistogram:
     """The frontend's histogram, unless it misses requests and the workers' has more of them."""
     if of_frontend is None:
         return of_workers
@@ -341,7 +345,7 @@ def _more_complete(of_frontend: Spread, of_workers: Spread, completions: Reading
     return of_frontend if enough or seen >= _SEES_ALL * sum(of_workers.rates) else of_workers
 
 
-def _ttft(prefill: Source, decode: Source) -> tuple[Spread, str]:
+def _ttft(prefill: Source, decode: Source) -> tuple[MaybeHistogram, str]:
     """The workers' TTFT, and how it was estimated if it was not measured."""
     if prefill is not decode:
         method = "it is prefill's time plus decode's time to its first token"
@@ -350,11 +354,11 @@ def _ttft(prefill: Source, decode: Source) -> tuple[Spread, str]:
     return (measured, "") if measured else (_queue_and_pass(prefill), "it is the queue time plus the mean prefill")
 
 
-def _prefill_latency(prefill: Source) -> Spread:
+def _prefill_latency(prefill: Source) -> MaybeHistogram:
     return prefill.histogram(Measure.TTFT) or prefill.histogram(Measure.DURATION) or _queue_and_pass(prefill)
 
 
-def _duration(prefill: Source, decode: Source) -> Spread:
+def _duration(prefill: Source, decode: Source) -> MaybeHistogram:
     duration, before_s = decode.histogram(Measure.DURATION), prefill.mean(Measure.DURATION)
     if prefill is decode or _overlaps(decode) or not isinstance(duration, Histogram):
         return duration
@@ -369,7 +373,7 @@ def _without_rejected(durations: Histogram | Missing, demand: RequestRates) -> H
     return without_zeros(durations, min(rejected, max(0.0, sum(durations.rates) - demand.completions)))
 
 
-def _then_decode(before: Spread, decode: Source) -> Spread:
+def _then_decode(before: MaybeHistogram, decode: Source) -> MaybeHistogram:
     """Prefill's histogram, shifted by decode's mean time to its first token."""
     after = decode.histogram(Measure.TTFT)
     if not isinstance(after, Histogram):
@@ -385,7 +389,7 @@ def _overlaps(decode: Source) -> bool:
     return any(engine.decode_waits_for_prefill for engine in decode.engines)
 
 
-def _queue_and_pass(source: Source) -> Spread:
+def _queue_and_pass(source: Source) -> MaybeHistogram:
     waits, pass_s = source.histogram(Measure.QUEUE_TIME), source.mean(Measure.PREFILL_TIME)
     return shifted(waits, pass_s) if isinstance(waits, Histogram) and isinstance(pass_s, float) else waits
 

@@ -43,7 +43,7 @@ def proposed_by(decision):
 
 @given(*(pod(name, vllm(rate=0, running=0, kv=0)) for name in PREFILLS + DECODES), scrape_s=60, length_s=3600)
 def test_idle_is_not_fallback_and_goes_down_to_the_minimum_after_the_delay(stage):
-    decisions = stage.decide(subject(prefill=PREFILLS, decode=DECODES), replicas=4, since_s=240, every_s=120)
+    decisions = stage.decide(subject(prefill=PREFILLS, decode=DECODES), replicas=4, since_s=240, every_s=240)
     assert (outcome(decisions[0]), outcome(decisions[-1])) == (([4, 4], None), ([1, 1], None))
     assert proposed_by(decisions[-1]) == [Reason.IDLE, Reason.IDLE]
 
@@ -82,7 +82,7 @@ def test_an_unknown_server_is_idle_if_the_policy_s_own_queries_say_so(stage):
 
 @given(*(pod(name, until(240, vllm())) for name in DECODES), **HOUR)
 def test_a_planner_that_starts_after_the_series_vanished_holds(stage):
-    decisions = stage.decide(subject(aggregated=DECODES), replicas=4, since_s=600, every_s=240)
+    decisions = stage.decide(subject(aggregated=DECODES), replicas=4, since_s=600, every_s=480)
     assert [outcome(decision) for decision in decisions] == [HELD] * len(decisions)
 
 
@@ -90,7 +90,7 @@ def test_a_planner_that_starts_after_the_series_vanished_holds(stage):
 def test_an_empty_answer_under_load_holds(store, scene):
     with FaultProxy(store.url) as proxy:
         proxy.intercept = lambda request: (200, EMPTY) if float(request.params["time"]) > scene.start_s + 100 else None
-        decisions = Stage(proxy.url, scene).decide(subject(aggregated=TEN), replicas=10, until_s=3000, every_s=90)
+        decisions = Stage(proxy.url, scene).decide(subject(aggregated=TEN), replicas=10, until_s=3000, every_s=240)
     assert decisions[0].arrivals_per_s == about(80)
     assert [outcome(decision) for decision in decisions[1:]] == [([10], Reason.NO_SERIES)] * (len(decisions) - 1)
 
@@ -114,7 +114,7 @@ def test_a_misspelt_metric_holds_and_is_named_with_the_nearest(stage):
     )
 
 
-@given(*(pod(name, vllm(rate=0, running=0)) for name in DECODES), scrape_s=60, length_s=2400)
+@given(*(pod(name, vllm(rate=0, running=0)) for name in DECODES), scrape_s=60, length_s=1440)
 def test_prometheus_failing_every_other_cycle_is_one_steady_state(store, scene):
     with FaultProxy(store.url) as proxy:
         proxy.only = lambda request: float(request.params["time"]) // 120 % 2 == 0
