@@ -12,6 +12,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from sla_planner.errors import InputError
+from sla_planner.words import printable
 
 _MAX_BYTES = 2**20  # what a ConfigMap holds: about 2,000 policies
 _MAX_DEPTH = 32  # a policy needs 5 levels, and a resource's managedFields about 12
@@ -19,16 +20,14 @@ _MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an a
 _TEXT_PER_VALUE = 100  # characters; a long text counts as many values, or aliases could multiply it freely
 _TOO_DEEP = f"nested beyond the limit of {_MAX_DEPTH} levels"
 _TOO_MANY = f"over the limit of {_MAX_VALUES:,} values in a file, with its aliases expanded"
+_CORE_TAGS = "tag:yaml.org,2002:"
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 
 
 def format_path(path: FieldPath) -> str:
-    """`spec.schedules[0].start`. A key that is not plain text is quoted."""
-    steps = (
-        f"[{step}]" if isinstance(step, int) else f".{step[:80] if step.isprintable() else repr(step[:80])}"
-        for step in path
-    )
+    """Such as `spec.schedules[0].start`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{printable(step[:80])}" for step in path)
     return "".join(steps).removeprefix(".")
 
 
@@ -99,13 +98,13 @@ class _Builder:
             raise self._error(node, _TOO_DEEP)
         if self._values > _MAX_VALUES:
             raise self._error(node, _TOO_MANY)
-        if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
+        if not node.tag.startswith(_CORE_TAGS) or "python/" in node.tag:
             raise self._error(node, f"{format_path(path)}: YAML tags are not read; write the value itself")
         if isinstance(node, MappingNode):
             return self._mapping(node, path, depth + 1)
         if isinstance(node, SequenceNode):
             return [self._value(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
-        return None if _is(node, "null") else node.value
+        return None if node.tag == f"{_CORE_TAGS}null" else node.value
 
     def _mapping(self, node: MappingNode, path: FieldPath, depth: int) -> dict[str, object]:
         own: dict[str, object] = {}
@@ -114,15 +113,12 @@ class _Builder:
             if not isinstance(key, ScalarNode):
                 raise self._error(key, f"{format_path(path)}: a key must be plain text; is a template unrendered?")
             child = (*path, key.value)
-            if _is(key, "merge"):
+            if key.tag == f"{_CORE_TAGS}merge":
                 merged = self._merged(value, path, depth) | merged
             elif key.value in own:
                 first = self._document.lines[child]
-                raise self._error(
-                    key,
-                    f"{format_path(child)}: duplicate key, first given on line {first}; "
-                    + ("put --- between policies" if not path and "apiVersion" in own else "keep one"),
-                )
+                fix = "put --- between policies" if not path and "apiVersion" in own else "keep one"
+                raise self._error(key, f"{format_path(child)}: duplicate key, first given on line {first}; {fix}")
             else:
                 self._document.lines[child] = _line(key.start_mark)
                 own[key.value] = self._value(value, child, depth)
@@ -139,10 +135,6 @@ class _Builder:
 
     def _error(self, node: Node, message: str) -> InputError:
         return InputError(f"{self._document.source}:{_line(node.start_mark)}: {message}")
-
-
-def _is(node: Node, tag: str) -> bool:
-    return node.tag == f"tag:yaml.org,2002:{tag}"
 
 
 def _line(mark: Any) -> int:

@@ -27,12 +27,18 @@ def test_a_fault_in_deciding_one_policy_stops_no_other(cluster, namespace, in_pr
 
 
 def test_health_fails_while_no_cycle_ends(monkeypatch):
-    health, later = server.Health(interval_s=15), time.monotonic() + 3600
-    assert health.alive
+    endpoints, later = server.Endpoints(15, scrape=None, records=dict), time.monotonic() + 3600
+
+    def probes():
+        return [endpoints.answer(path)[0] for path in ("/healthz", "/readyz")]
+
+    assert probes() == [200, 503]
+    endpoints.cycle_ended(all_decided=True)
+    assert probes() == [200, 200]
     monkeypatch.setattr(server.time, "monotonic", lambda: later)
-    assert not health.alive
-    health.cycle_ended()
-    assert health.alive
+    assert probes() == [503, 503]
+    endpoints.cycle_ended(all_decided=False)
+    assert probes() == [200, 200]
 
 
 def test_a_label_value_cannot_forge_a_line_of_the_log():

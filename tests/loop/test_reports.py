@@ -61,7 +61,7 @@ def test_a_missed_objective_is_a_condition_and_an_event(cluster, namespace, in_p
         (warning,), (recovery,) = events("ObjectiveMissed"), events("ObjectiveMet")
     assert missed["status"] == "False"
     assert missed["message"].startswith(
-        "94.99% of the requests measured in the last 1d met the objective, and 95% must"
+        "94.9% of the requests measured in the last 24 h met the objective, and 95% must"
     )
     assert (warning["type"], warning["message"], recovery["type"]) == ("Warning", missed["message"], "Normal")
 

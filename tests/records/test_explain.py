@@ -10,6 +10,7 @@ from sla_planner.cli import main
 from sla_planner.planning import describe
 from sla_planner.records.explain import explain
 from sla_planner.records.files import Recorder
+from sla_planner.words import percent
 from tests.records.planner_run import PlannerRun
 from tests.stack import free_port, wait_for
 from tests.stack.faults import Fault, FaultProxy
@@ -42,9 +43,9 @@ def test_the_chain_runs_from_readings_to_each_guard():
     ]
     assert f"{record.snapshot.readings.traffic.arrivals_per_s:.3g} requests/s" in page
     assert f"correction factor {decode.latencies['itl'].correction:.2f}" in section
-    assert all(f"{decode.expected_misses[count]:.1%} with {count}" in section for count in (2, 3, 4))
+    assert all(f"{percent(decode.expected_misses[count], up=True)} with {count}" in section for count in (2, 3, 4))
     assert f"keeps {decode.rule.headroom:.2f} times the load of the last" in section
-    assert f"would have met {decode.rule.replayed_attainment:.2%} on" in section
+    assert f"would have met {percent(decode.rule.replayed_attainment)} on" in section
     assert "-> 3  AtMaximum" in section
     assert "Raise maxReplicas" in section
 
@@ -53,9 +54,15 @@ def test_the_attainment_comes_with_its_window_bounds_and_coverage():
     record = PlannerRun(objective={"ttft": "500ms", "itl": "50ms", "window": "6h"}).decide(cycles=10)
     low, high = record.decision.attainment_bounds
     page = explain(record)
-    assert f"{record.decision.attainment:.1%} over the last 6 h; error budget" in page
-    assert f"The counters allow {low:.1%} to {high:.1%}." in page
-    assert f"Latency was measured on {record.decision.attainment_coverage:.0%} of requests." in page
+    assert f"{percent(record.decision.attainment)} over the last 6 h; error budget" in page
+    assert f"The counters allow {percent(low)} to {percent(high, up=True)}." in page
+    assert f"Latency was measured on {percent(record.decision.attainment_coverage)} of requests." in page
+
+
+def test_a_missed_objective_is_never_rounded_up_to_it():
+    record = PlannerRun().decide()
+    missed = replace(record.decision, attainment=0.9496)
+    assert "Attainment       94.9% over" in explain(replace(record, decision=missed))
 
 
 def test_a_pod_that_makes_no_progress_is_named():
@@ -130,7 +137,7 @@ def test_among_many_policies_one_must_be_named(path):
 )
 def test_an_address_that_is_no_working_planner_is_one_message_with_no_secret(fault, message, monkeypatch):
     if fault is Fault.DRIP:
-        monkeypatch.setattr("sla_planner.records.lookup._TIMEOUT_S", 1.0)
+        monkeypatch.setattr("sla_planner.records.explain._TIMEOUT_S", 1.0)
     with FaultProxy(f"http://127.0.0.1:{free_port()}") as proxy:
         proxy.fault = fault
         result = invoke("explain", "--url", proxy.url.replace("//", "//user:hunter2@"))

@@ -79,6 +79,11 @@ def test_a_cut_last_line_is_skipped_and_named(replay, recorded, kept):
     assert "all 9 decisions are the same" in result.output
 
 
+def test_a_line_with_a_damaged_byte_is_skipped_and_not_read_as_other_text(path, recorded):
+    path.write_bytes("".join(recorded[:3]).encode() + recorded[3].encode().replace(b"written", b"wr\xfftten"))
+    assert ":4: skipped a line" in CliRunner().invoke(main, ["replay", str(path)]).output
+
+
 @pytest.mark.parametrize("checkpoint", ['{"weights": [1, 2]}', "[]", "not JSON", None])
 def test_without_a_usable_checkpoint_it_relearns_and_says_so(replay, recorded, checkpoint):
     result = replay(edited(recorded, 0, lambda line: line.update(checkpoint=checkpoint)))

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sla_planner.loop.status import decided_status
-from sla_planner.records.explain import explain
+from sla_planner.loop.left_behind import LeftBehind
+from sla_planner.loop.status import status_of
+from sla_planner.records.explain import explain, find_records
 from sla_planner.records.files import Recorder
-from sla_planner.records.lookup import find_records
 from sla_planner.records.replay import replay
 from tests.records.planner_run import PlannerRun
 
@@ -42,14 +42,14 @@ def test_explain_gives_each_variant_its_share_price_capacity_and_latency(recorde
     assert re.search(r"Cost +[\d.]+ an hour, [\d.]+ for a million tokens", summary)
     for (name, price), section in zip(PRICES.items(), sections, strict=True):
         assert section.startswith(f"aggregated/{name} ")
-        assert re.search(rf"gets \d+% of the requests; one replica costs {price} an hour and can take \d", section)
+        assert re.search(rf"gets [\d.]+% of the requests; one replica costs {price} an hour and can take \d", section)
         assert re.search(r"TTFT +mean \d", section)
 
 
 def test_the_status_gives_the_cost_and_each_variants_share(recorded):
     _, record = recorded
-    status = decided_status(SimpleNamespace(generation=1, status={}), record.policy, record.decision, None)
+    status = status_of(SimpleNamespace(generation=1, status={}), record, None, LeftBehind())
     cost = sum(PRICES[key.variant] * workload.desired for key, workload in record.snapshot.workloads.items())
-    shares = [int(status["components"][f"aggregated/{name}"]["loadShare"].rstrip("%")) for name in PRICES]
+    shares = [float(status["components"][f"aggregated/{name}"]["loadShare"].rstrip("%")) for name in PRICES]
     assert float(status["costPerHour"]) == pytest.approx(cost)
     assert sum(shares) == pytest.approx(100, abs=1)

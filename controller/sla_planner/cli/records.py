@@ -47,9 +47,8 @@ def explain(policy: str | None, url: str | None, record: Path | None, at_s: floa
     Prints the readings, the forecast, the model and its correction, the expected misses around the chosen count, and
     each guard that changed it. POLICY is NAME or NAMESPACE/NAME; it is needed only where there are many.
     """
-    from sla_planner.records.explain import explain
+    from sla_planner.records.explain import explain, fetch_records, find_records
     from sla_planner.records.files import encode_record
-    from sla_planner.records.lookup import fetch_records, find_records
 
     if url and at_s == math.inf:
         found = fetch_records(url, policy)

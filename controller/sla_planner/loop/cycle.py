@@ -1,23 +1,20 @@
 """One cycle over all policies: observe them together, then decide, act and publish each on its own."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
-from sla_planner.errors import InputError
-from sla_planner.exporter import Exporter
-from sla_planner.kube.policies import Accepted
 from sla_planner.kube.workloads.cluster import Cluster, subject_of
-from sla_planner.loop.actuator import Actuator, LeftBehind
+from sla_planner.loop.actuator import Actuator
+from sla_planner.loop.policies import Entry, Running, Tracked
 from sla_planner.loop.publisher import Publisher
 from sla_planner.loop.settings import Settings
-from sla_planner.loop.sources import Entry, admit
-from sla_planner.loop.tracked import Running, Tracked, inputs_of
-from sla_planner.loop.warm_start import WarmStart, WarmStartQueue, in_mode
+from sla_planner.loop.warm_start import WarmStartQueue, in_mode
 from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Workload, resources_of, share_gpus, step
-from sla_planner.policy import Mode, Policy
+from sla_planner.policy import Mode
 from sla_planner.records.files import Record
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.live import Observation, Telemetry
@@ -28,69 +25,7 @@ _SHORTEST_READ_S = 4.0  # reading may take the whole interval, but a busy Promet
 _WRITE_WAIT_S = 0.5  # so that the log line can give a write's outcome; a slower write is reported next cycle
 
 
-def allowances(settings: Settings, policies: Iterable[Tracked], exporter: Exporter) -> dict[str, int]:
-    """Each member's part of its pool. Members that are invalid or not yet deciding count too: they hold GPUs."""
-    everyone = [
-        (policy, tracked.workloads, tracked.record.decision if tracked.record else None)
-        for tracked in policies
-        if (policy := tracked.entry.policy)
-        and (pool := policy.spec.gpu_budget.pool)
-        and settings.access.may_join(policy.metadata.namespace, pool)
-    ]
-    shares: dict[str, int] = {}
-    for name, size_gpus in settings.gpu_pools.items():
-        members = [member for member in everyone if member[0].spec.gpu_budget.pool == name]
-        shares |= share_gpus(size_gpus, members)
-        used_gpus = sum(
-            workload.held * (resources_of(policy, workloads)[key].gpus or 0)
-            for policy, workloads, _ in members
-            for key, workload in workloads.items()
-            if isinstance(workload, Workload)
-        )
-        exporter.publish_pool(name, size_gpus, used_gpus)
-    return shares
-
-
-def follow(tracked: Tracked, entry: Entry, settings: Settings) -> None:
-    """Run the entry's policy or, if that is refused, the last valid one. With neither, the entry is left invalid."""
-    known, resource = tracked.entry.resource, entry.resource
-    if known and resource and known.ref.uid != resource.ref.uid:  # deleted and created again
-        tracked.accepted = None
-    refusal = entry.invalid or (entry.policy and _run(tracked, entry.policy, settings))
-    if not refusal:
-        tracked.entry = entry
-        tracked.accepted = Accepted(resource.generation, entry.policy) if resource and entry.policy else None
-        return
-    # The status may be ahead of this planner's memory, since a standby need not have seen every version.
-    versions = filter(None, (tracked.accepted, resource.accepted if resource else None))
-    last = tracked.accepted = max(versions, key=lambda version: version.generation, default=None)
-    if last and resource:
-        # The present annotations count if they are valid, so that a policy can be paused while its spec is refused.
-        policy = last.policy.model_copy(update={"metadata": resource.metadata or last.policy.metadata})
-        if not _run(tracked, policy, settings):
-            detail = f"the edit is refused, and generation {last.generation} is still followed: {refusal.detail}"
-            tracked.accepted = Accepted(last.generation, policy)
-            tracked.entry = replace(entry, policy=policy, invalid=None, refused=Cause(refusal.reason, detail))
-            return
-    tracked.stop()
-    tracked.entry = replace(entry, invalid=refusal)
-
-
-def _run(tracked: Tracked, policy: Policy, settings: Settings) -> Cause | None:
-    """Start the policy unless its inputs are those that already run. If it is refused, nothing changes."""
-    if tracked.running and tracked.running.inputs == inputs_of(policy):
-        return None
-    try:
-        initial = admit(policy, settings)
-    except InputError as error:
-        return Cause(Reason.INVALID_POLICY, str(error))
-    tracked.stop()
-    tracked.running = Running(inputs_of(policy), initial, WarmStart(initial))
-    return None
-
-
-@dataclass(frozen=True, slots=True)
-class _Decided:
+class _Decided(NamedTuple):
     tracked: Tracked
     record: Record
     before: State
@@ -98,21 +33,13 @@ class _Decided:
 
 
 class Cycle:
-    def __init__(
-        self,
-        settings: Settings,
-        cluster: Cluster,
-        actuator: Actuator,
-        publisher: Publisher,
-        exporter: Exporter,
-        left: LeftBehind,
-    ) -> None:
-        self._settings, self._cluster, self._left = settings, cluster, left
-        self._actuator, self._publisher, self._exporter = actuator, publisher, exporter
+    def __init__(self, settings: Settings, cluster: Cluster, actuator: Actuator, publisher: Publisher) -> None:
+        self._settings, self._cluster, self._actuator, self._publisher = settings, cluster, actuator, publisher
         self._telemetry = Telemetry(settings.prometheus, settings.interval_s)
         self._read_s = min(settings.prometheus.timeout_s, max(settings.interval_s, _SHORTEST_READ_S))
         self._history = WarmStartQueue(self._telemetry.client, settings.interval_s)
         self._tracked: dict[str, Tracked] = {}
+        self._deleted: dict[str, Tracked] = {}  # kept while a workload that they left behind is reported
 
     def records(self) -> dict[str, Record]:
         """Each policy's last decision. Safe to call from another thread."""
@@ -135,10 +62,10 @@ class Cycle:
                 if decided.tracked.writing:
                     writing.append(decided)
                 else:
-                    self._publish(decided)
+                    self._publish(*decided)
             wait([write for decided in writing if (write := decided.tracked.write)], _WRITE_WAIT_S)
             for decided in writing:
-                self._publish(decided)
+                self._publish(*decided)
         self._publisher.outages(self._tracked.values())
         return not any(tracked.running and tracked.running.warm_start.waiting for tracked in self._tracked.values())
 
@@ -146,8 +73,11 @@ class Cycle:
         previous = self._tracked
         self._tracked = {entry.key: previous.get(entry.key) or Tracked(entry) for entry in entries}
         for key in previous.keys() - self._tracked.keys():
-            previous[key].stop()
-            self._left.deleted(previous[key])
+            tracked = previous[key]
+            tracked.stop()
+            if tracked.entry.policy:
+                tracked.left.deleted(tracked.entry.policy, tracked.observed)
+            self._deleted[key] = Tracked(tracked.entry, left=tracked.left, deleted=True)
             self._publisher.forget(key)
         for entry in entries:
             tracked = self._tracked[entry.key]
@@ -155,26 +85,51 @@ class Cycle:
                 self._follow(tracked, entry, is_new=entry.key not in previous)
 
     def _follow(self, tracked: Tracked, entry: Entry, is_new: bool) -> None:
-        if is_new and entry.resource:
-            tracked.accepted = entry.resource.accepted
-            self._left.restore(entry.resource)
+        if earlier := self._deleted.pop(entry.key, None):
+            tracked.left = earlier.left
+        if is_new and entry.resource and (accepted := entry.resource.accepted):  # an earlier planner's status
+            tracked.accepted = accepted
+            for ref, replicas in entry.resource.left_behind.items():
+                tracked.left.add(accepted.policy, ref, replicas)
         before = tracked.accepted.policy if tracked.accepted else None if entry.resource else tracked.entry.policy
-        follow(tracked, entry, self._settings)
+        tracked.follow(entry, self._settings)
         if invalid := tracked.entry.invalid:
             self._publisher.failure(tracked, invalid)
-        elif before and tracked.entry.policy:
-            self._left.edited(before, tracked.entry.policy)
+        elif before and tracked.entry.policy and before is not tracked.entry.policy:
+            tracked.left.edited(before, tracked.entry.policy)
 
     def _observe_workloads(self) -> None:
         policies = [policy for tracked in self._tracked.values() if (policy := tracked.entry.policy)]
-        observed = self._cluster.observe([*policies, *self._left.to_observe()], _NEW_WATCH_WAIT_S)
+        left = [tracked.left for tracked in (self._tracked | self._deleted).values()]
+        observed = self._cluster.observe([*policies, *(p for each in left for p in each.to_observe)], _NEW_WATCH_WAIT_S)
         for policy in policies:
             tracked, found = self._tracked[policy.key], observed[policy.key]
             tracked.observed = dict.fromkeys(found, tracked.entry.stale) if tracked.entry.stale else found
-        gone = self._left.keys - self._tracked.keys()
-        self._left.update(observed)
-        for key in gone:
-            self._publisher.orphans(key)
+        for each in left:
+            each.update(observed)
+        for tracked in self._deleted.values():
+            self._publisher.left_by_deleted(tracked)
+        self._deleted = {key: tracked for key, tracked in self._deleted.items() if tracked.left.to_observe}
+
+    def _pool_shares(self) -> dict[str, int]:
+        """Each member's part of its pool. Members that are invalid or not yet deciding count too: they hold GPUs."""
+        shares: dict[str, int] = {}
+        for name, size_gpus in self._settings.gpu_pools.items():
+            members = [
+                (policy, tracked.workloads, tracked.record.decision if tracked.record else None)
+                for tracked in self._tracked.values()
+                if (policy := tracked.entry.policy) and policy.spec.gpu_budget.pool == name
+                if self._settings.access.may_join(policy.metadata.namespace, name)
+            ]
+            shares |= share_gpus(size_gpus, members)
+            used_gpus = sum(
+                workload.held * (resources.gpus or 0)
+                for policy, workloads, _ in members
+                for key, resources in resources_of(policy, workloads).items()
+                if isinstance(workload := workloads.get(key), Workload)
+            )
+            self._publisher.exporter.publish_pool(name, size_gpus, used_gpus)
+        return shares
 
     def _start_warm_starts(self, subjects: list[Subject]) -> None:
         jobs = []
@@ -188,7 +143,7 @@ class Cycle:
             wait([job.result for job in jobs], _FIRST_HISTORY_WAIT_S)
 
     def _decide_all(self, subjects: list[Subject]) -> Iterator[_Decided]:
-        shares = allowances(self._settings, self._tracked.values(), self._exporter)
+        shares = self._pool_shares()
         time_s = time.time()
         for observation in self._telemetry.read(subjects, time_s, self._read_s):
             key = observation.subject.policy.key
@@ -211,16 +166,16 @@ class Cycle:
             policy = in_mode(policy, Mode.DRY_RUN)
         if policy.spec.mode is Mode.DRY_RUN:
             snapshot = _unblocked(snapshot)
-        if notes := tuple(filter(None, (tracked.entry.refused, self._left.cause(policy.key)))):
+        if notes := tuple(filter(None, (tracked.entry.refused, tracked.left.cause))):
             snapshot = replace(snapshot, readings=replace(snapshot.readings, notes=snapshot.readings.notes + notes))
         decision, running.state = step(policy, snapshot, before)
         withheld = self._actuator.act(tracked, policy, decision, observation.in_flight)
-        return _Decided(tracked, Record(policy, snapshot, decision, withheld or ""), before, running.state)
+        return _Decided(tracked, Record(policy, snapshot, decision, withheld), before, running.state)
 
-    def _publish(self, decided: _Decided) -> None:
-        with self._boundary(decided.tracked):
-            record = replace(decided.record, outcome=decided.record.outcome or _outcome(decided.tracked))
-            self._publisher.decision(decided.tracked, record, decided.before, decided.after)
+    def _publish(self, tracked: Tracked, record: Record, before: State, after: State) -> None:
+        with self._boundary(tracked):
+            record = replace(record, outcome=record.outcome or _outcome(tracked))
+            self._publisher.decision(tracked, record, before, after)
 
     @contextmanager
     def _boundary(self, tracked: Tracked) -> Iterator[None]:
@@ -228,7 +183,7 @@ class Cycle:
         try:
             yield
         except Exception as error:
-            self._exporter.count_error(Reason.INTERNAL_ERROR)
+            self._publisher.exporter.count_error(Reason.INTERNAL_ERROR)
             self._publisher.failure(tracked, Cause(Reason.INTERNAL_ERROR, repr(error)), error)
 
 

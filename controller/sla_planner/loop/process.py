@@ -4,9 +4,8 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from itertools import count
 
 from pythonjsonlogger.json import JsonFormatter
@@ -18,18 +17,16 @@ from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResources, Reporter
 from sla_planner.kube.workloads.cluster import Cluster, connect
 from sla_planner.kube.workloads.writes import Scaler
-from sla_planner.loop.actuator import Actuator, LeftBehind
+from sla_planner.loop.actuator import Actuator
 from sla_planner.loop.cycle import Cycle
+from sla_planner.loop.policies import Entry, PolicyFile
 from sla_planner.loop.publisher import Publisher
-from sla_planner.loop.server import Health, serve
+from sla_planner.loop.server import Endpoints, Server
 from sla_planner.loop.settings import Settings
-from sla_planner.loop.sources import Entry, PolicyFile, check_some_policy_can_run, resource_entries
 from sla_planner.planning import Reason
-from sla_planner.policy import format_duration
 from sla_planner.records.files import Recorder
+from sla_planner.words import duration, printable
 
-# Messages quote label values and servers' answers, which must not be able to forge a line or steer a terminal.
-_ESCAPES = {code: ascii(chr(code)).strip("'") for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
 _log = logging.getLogger(__name__)
 
 # Python looks for garbage after every 700 allocations, which at 500 policies took a fifth of the CPU. A cycle makes few
@@ -41,7 +38,7 @@ _INTERVALS_PAUSED = 40  # before the next try at a count that something keeps re
 
 class _OneLine(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return super().formatMessage(record).translate(_ESCAPES)
+        return printable(super().formatMessage(record))  # messages quote label values and servers' answers
 
 
 def configure_logs(as_json: bool) -> None:
@@ -64,86 +61,64 @@ def run(settings: Settings) -> None:
     recorder = Recorder(*settings.record) if settings.record else None
     lease_name = None if settings.dry_run else settings.lease  # a dry run must never keep a real planner waiting
     exporter = Exporter(settings.interval_s, "/".join(lease_name or ()))
-    health = Health(settings.interval_s)
     stopping = threading.Event()
 
     with ExitStack() as stack:
-        stack.enter_context(_tuned_interpreter())
+        stack.enter_context(threadpool_limits(1))  # the fits are tiny, and idle BLAS threads spin
         cluster = stack.enter_context(connect(settings.kubeconfig))
         entries = _open_source(stack, cluster, file, settings)
         lease = Lease(cluster.api, *lease_name, settings.shard, exporter.count_error) if lease_name else None
         leading, sleep = (lease.held, lease.sleep) if lease else (lambda: True, time.sleep)
         reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run, exporter.count_error)
-        scaler = Scaler(
-            cluster.api, lambda: leading() and not stopping.is_set(), _INTERVALS_PAUSED * settings.interval_s
-        )
+        pause_s = _INTERVALS_PAUSED * settings.interval_s
+        scaler = Scaler(cluster.api, lambda: leading() and not stopping.is_set(), pause_s)
         actuator = Actuator(scaler, reporter, exporter, leading)
-        left = LeftBehind()
-        cycle = Cycle(
-            settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading, left), exporter, left
-        )
+        cycle = Cycle(settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading))
+        # Leadership is checked at each scrape, so that two planners never export the same policy.
+        endpoints = Endpoints(settings.interval_s, lambda accept: exporter.render(accept, leading()), cycle.records)
         if settings.listen:
-            stack.enter_context(serve(settings.listen, partial(_scrape, exporter, leading), health, cycle.records))
+            stack.callback(stack.enter_context(Server(*settings.listen, endpoints)).shutdown)
         if lease:
             stack.enter_context(lease)
         stack.enter_context(reporter)
-        stack.enter_context(actuator)
+        stack.callback(actuator.close)
         stack.callback(stopping.set)
         stack.callback(_log.info, "stopping; replicas stay as they are")
 
-        _log.info(
-            "deciding every %s for %s on %s, from %s",
-            format_duration(settings.interval_s),
-            settings.policy_file or settings.shard,
-            cluster.address,
-            settings.prometheus,
-        )
+        every, source = duration(settings.interval_s), settings.policy_file or settings.shard
+        _log.info("deciding every %s for %s on %s, from %s", every, source, cluster.address, settings.prometheus)
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        stack.callback(gc.unfreeze)
+        gc.freeze()  # the collector need not scan the imported modules
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         for number in count(1):
             started = time.monotonic()
-            _run_cycle(cycle, entries, health, exporter)
+            _run_cycle(cycle, entries, endpoints, exporter)
             if number % _CYCLES_BETWEEN_COLLECTIONS == 0:
                 gc.collect()
             sleep(max(0.0, started + settings.interval_s - time.monotonic()))
-
-
-@contextmanager
-def _tuned_interpreter() -> Iterator[None]:
-    usual_thresholds = gc.get_threshold()
-    gc.freeze()  # the collector need not scan the imported modules
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    try:
-        with threadpool_limits(1):  # the fits are tiny, and idle BLAS threads spin
-            yield
-    finally:
-        gc.set_threshold(*usual_thresholds)
-        gc.unfreeze()
 
 
 def _open_source(
     stack: ExitStack, cluster: Cluster, file: PolicyFile | None, settings: Settings
 ) -> Callable[[], list[Entry]]:
     if file:
-        check_some_policy_can_run(cluster, file.policies, settings.dry_run)
+        file.check_some_can_run(cluster)
         return file.entries
     resources = PolicyResources(cluster.api, settings.namespaces, Selector.parse(settings.selector))
     stack.enter_context(closing(resources))
     for problem in resources.problems():
         _log.warning("%s", problem)
-    return partial(resource_entries, resources)
+    return lambda: [Entry(each.key, each.policy, each, each.invalid, stale) for each, stale in resources]
 
 
-def _scrape(exporter: Exporter, leading: Callable[[], bool], accept: str) -> tuple[bytes, str]:
-    return exporter.render(accept, leading())
-
-
-def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], health: Health, exporter: Exporter) -> None:
+def _run_cycle(cycle: Cycle, entries: Callable[[], list[Entry]], endpoints: Endpoints, exporter: Exporter) -> None:
     started = time.monotonic()
     try:
-        health.ready |= cycle.run(entries())
+        endpoints.cycle_ended(all_decided=cycle.run(entries()))
     except Exception:
         # The cycle does not count as ended, so a lasting fault fails /healthz and the planner is restarted.
         _log.exception("the cycle failed. %s", Reason.INTERNAL_ERROR.advice)
         exporter.count_error(Reason.INTERNAL_ERROR)
     else:
-        health.cycle_ended()
         exporter.finish_cycle(time.monotonic() - started, time.time())

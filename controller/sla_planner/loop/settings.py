@@ -1,10 +1,12 @@
-"""What the operator chose on the command line."""
+"""What the operator chose on the command line, and whether a policy keeps within it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sla_planner.errors import InputError
+from sla_planner.planning import State
 from sla_planner.policy import Policy
+from sla_planner.profiles import load_profile
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.queries import custom as own_queries
 
@@ -70,3 +72,25 @@ class Settings:
         """Which policies this planner serves, in words."""
         where = ", ".join(sorted(set(self.namespaces))) or "all namespaces"
         return f"policies in {where}" + (f" with {self.selector}" if self.selector else "")
+
+    def admit(self, policy: Policy) -> State:
+        """The state that a policy starts from. Raises InputError if it asks for what this planner does not have."""
+        self.access.check(policy)
+        pool, profile = policy.spec.gpu_budget.pool, policy.spec.profile
+        if pool is not None and pool not in self.gpu_pools:
+            known = ", ".join(name for name in self.gpu_pools if self.access.may_join(policy.metadata.namespace, name))
+            raise InputError(
+                f"spec.gpuBudget.pool: the planner has no pool {pool!r} (it has {known or 'none'}); "
+                f"correct the name, or start the planner with --gpu-pool {pool}=GPUS"
+            )
+        return State.seeded(load_profile(self._profile_folder(profile))) if profile else State()
+
+    def _profile_folder(self, name: str) -> Path:
+        if self.policy_file:
+            return (self.profile_dir or self.policy_file.parent) / name
+        # Whoever may write a policy resource must not be able to make the planner open any path that it can read.
+        if self.profile_dir is None:
+            raise InputError("spec.profile: the planner was started without --profile-dir; add it, or remove the field")
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError("spec.profile: name a folder inside the planner's --profile-dir")
+        return self.profile_dir / name

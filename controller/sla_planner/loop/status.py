@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from sla_planner.kube.client.api import Json
 from sla_planner.kube.policies import PolicyResource
+from sla_planner.loop.left_behind import LeftBehind
 from sla_planner.planning import Cause, ComponentDecision, Decision, Reason
 from sla_planner.planning.reasons import LIMITS, NOT_ARRIVING, STALLS
-from sla_planner.policy import Mode, Policy, WorkloadId
-from sla_planner.words import duration
+from sla_planner.policy import Mode, Policy
+from sla_planner.records.files import Record
+from sla_planner.words import duration, percent
 
+_CONDITIONS = ("Ready", "ObjectiveMet", "Fallback", "ScalingLimited", "PodsStalled", "StreamsAtRisk")
 _MODES = {
     Mode.SCALE: "The planner sets the replica counts.",
     Mode.DRY_RUN: "The planner decides, but writes no replica count.",
@@ -28,7 +31,24 @@ class Condition(NamedTuple):
         return cls(holds, cause.reason.value, advise(cause))
 
 
-def decided_status(resource: PolicyResource, policy: Policy, decision: Decision, obstacle: Cause | None) -> Json:
+def status_of(resource: PolicyResource, result: Record | Cause, obstacle: Cause | None, left: LeftBehind) -> Json:
+    """`result` is the decision, or why none was made. `obstacle` is what keeps a decision from being carried out."""
+    if isinstance(result, Record):
+        conditions, status = _conditions(result.policy, result.decision, obstacle), _figures(result)
+    else:
+        unknown, status = Condition(None, result.reason.value, "No decision was made."), {}
+        conditions = dict.fromkeys(_CONDITIONS, unknown)
+        conditions |= {"Ready": Condition.of(False, result), "Fallback": Condition.of(True, result)}
+    if left.cause:
+        conditions["ReplicasLeftBehind"], status["leftBehind"] = Condition.of(True, left.cause), left.as_status()
+    return status | {
+        "observedGeneration": resource.generation,
+        "fallback": conditions["Fallback"].reason if conditions["Fallback"].holds else "None",
+        "conditions": [_condition_json(resource, kind, condition) for kind, condition in conditions.items()],
+    }
+
+
+def _conditions(policy: Policy, decision: Decision, obstacle: Cause | None) -> dict[str, Condition]:
     mode, limits = policy.spec.mode, limits_of(decision)
     ready = Condition.of(True, Cause(Reason.PAUSED)) if policy.paused else Condition(True, mode.value, _MODES[mode])
     sound = Condition(False, "EvidenceSound", "The planner has the evidence that it needs.")
@@ -36,7 +56,7 @@ def decided_status(resource: PolicyResource, policy: Policy, decision: Decision,
     moving = Condition(False, "NoneStalled", "No pod is known to be refused, gated or stuck.")
     draining = Condition(False, "NoCutExpected", "No request is known to outlast a pod that is removed.")
     obstacle = obstacle or _shortage(decision)
-    conditions = {
+    return {
         "Ready": Condition.of(False, obstacle) if obstacle else ready,
         "ObjectiveMet": objective_met(policy, decision),
         "Fallback": Condition.of(True, decision.fallback) if decision.fallback else sound,
@@ -44,38 +64,30 @@ def decided_status(resource: PolicyResource, policy: Policy, decision: Decision,
         "PodsStalled": _noted(decision, *STALLS) or moving,
         "StreamsAtRisk": _noted(decision, Reason.STREAMS_CUT) or draining,
     }
-    status = _status(resource, conditions)
+
+
+def _figures(record: Record) -> Json:
+    decision, mode = record.decision, record.policy.spec.mode
+    status: Json = {}
     if known := {str(key): part for key, part in decision.components.items() if part.target is not None}:
         status["replicas"] = ", ".join(f"{name} {_replicas(part, mode)}" for name, part in known.items())
         status["components"] = {name: _component(part) for name, part in known.items()}
     if decision.attainment is not None:
-        status["attainment"] = f"{decision.attainment:.1%}"
-    if (
-        any(settings.cost_per_hour is not None for settings in policy.workloads.values())
-        and decision.cost_per_hour is not None
-    ):
-        status["costPerHour"] = f"{decision.cost_per_hour:.2f}"
+        status["attainment"] = percent(decision.attainment)
+    if record.price_per_hour is not None:
+        status["costPerHour"] = f"{record.price_per_hour:.2f}"
     return status
-
-
-def failed_status(resource: PolicyResource, cause: Cause) -> Json:
-    failed, unknown = Condition.of(False, cause), Condition(None, cause.reason.value, "No decision was made.")
-    fallback = failed._replace(holds=True)
-    conditions = {"Ready": failed, "ObjectiveMet": unknown, "Fallback": fallback}
-    return _status(resource, conditions | dict.fromkeys(("ScalingLimited", "PodsStalled", "StreamsAtRisk"), unknown))
 
 
 def objective_met(policy: Policy, decision: Decision) -> Condition:
     objective = policy.spec.objective
     if decision.attainment is None:
         return Condition(None, "NotMeasured", "No request's latency has been measured in the objective's window.")
-    met = decision.attainment >= objective.attainment
-    shown = math.floor(round(decision.attainment * 10_000, 6)) / 100  # rounded down: a miss never reads as the target
     message = (
-        f"{shown:g}% of the requests measured in the last {duration(objective.window_s)} met the objective, "
-        f"and {objective.attainment * 100:g}% must."
+        f"{percent(decision.attainment)} of the requests measured in the last {duration(objective.window_s)} "
+        f"met the objective, and {objective.attainment * 100:g}% must."
     )
-    if met:
+    if decision.attainment >= objective.attainment:
         return Condition(True, "ObjectiveMet", message)
     if policy.spec.mode is Mode.DRY_RUN:
         return Condition(False, "ObjectiveMissed", f"{message} In this dry run, the planner did not set the counts.")
@@ -84,8 +96,11 @@ def objective_met(policy: Policy, decision: Decision) -> Condition:
 
 def limits_of(decision: Decision) -> list[Cause]:
     """Stalled pods come first: while they last, raising a maximum or a budget brings no replica."""
-    parts = decision.components
-    guards = [Cause(reason, _limited(key, part)) for key, part in parts.items() if (reason := _limit(part))]
+    guards = [
+        Cause(reason, f"{key}: {_wanted(part)} wanted, {part.target} allowed, {part.ready} ready now")
+        for key, part in decision.components.items()
+        if (reason := _limit(part))
+    ]
     return [shortage, *guards] if (shortage := _shortage(decision)) else guards
 
 
@@ -122,10 +137,6 @@ def _wanted(part: ComponentDecision) -> int:
     return part.adjustments[0].after
 
 
-def _limited(key: WorkloadId, part: ComponentDecision) -> str:
-    return f"{key!s}: {_wanted(part)} wanted, {part.target} allowed, {part.ready} ready now"
-
-
 def _replicas(part: ComponentDecision, mode: Mode) -> str:
     """Ready over requested, as kubectl shows a Deployment. A count that the planner does not write is set apart."""
     if mode is Mode.SCALE or part.target == part.current:
@@ -136,20 +147,11 @@ def _replicas(part: ComponentDecision, mode: Mode) -> str:
 def _component(part: ComponentDecision) -> Json:
     counts: Json = {"desiredReplicas": part.target, "readyReplicas": part.ready}
     counts |= {"wantedReplicas": _wanted(part)} if _limit(part) else {}
-    counts |= {} if part.load_share is None else {"loadShare": f"{part.load_share:.0%}"}
+    counts |= {} if part.load_share is None else {"loadShare": percent(part.load_share)}
     return counts | ({"limitedBy": part.limited_by.value} if part.limited_by else {})
 
 
-def _status(resource: PolicyResource, conditions: dict[str, Condition]) -> Json:
-    fallback = conditions["Fallback"]
-    return {
-        "observedGeneration": resource.generation,
-        "fallback": fallback.reason if fallback.holds else "None",
-        "conditions": [condition_json(resource, kind, condition) for kind, condition in conditions.items()],
-    }
-
-
-def condition_json(resource: PolicyResource, kind: str, condition: Condition) -> Json:
+def _condition_json(resource: PolicyResource, kind: str, condition: Condition) -> Json:
     status = "Unknown" if condition.holds is None else str(condition.holds)
     unchanged_since = (
         each.get("lastTransitionTime")

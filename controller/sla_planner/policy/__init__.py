@@ -17,26 +17,3 @@ from sla_planner.policy.schema import (
     Variants,
 )
 from sla_planner.policy.values import Role, WorkloadId, format_duration, parse_duration, parse_share
-
-__all__ = [
-    "PAUSE_ANNOTATION",
-    "SCALE_OWNED_ANNOTATION",
-    "Component",
-    "Frontend",
-    "Metadata",
-    "Mode",
-    "Objective",
-    "Policy",
-    "Role",
-    "ScaleTargetRef",
-    "Schedule",
-    "Signal",
-    "Variant",
-    "Variants",
-    "WorkloadId",
-    "format_duration",
-    "load_policies",
-    "parse_duration",
-    "parse_policy",
-    "parse_share",
-]

@@ -14,7 +14,7 @@ from sla_planner.policy.schema import FieldError, Policy
 from sla_planner.policy.values import Role, closest, quote
 from sla_planner.yaml_documents import Document, FieldPath, format_path, read_documents
 
-_MAX_PROBLEMS = 10  # more than a screenful helps nobody
+_MAX_PROBLEMS = 10  # about a screenful
 
 _MESSAGES = {
     "missing": "required, but not given",
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
         return f"{format_path(self.path)}: {self.message}" if self.path else self.message
 
 
-def problems_in(error: ValidationError) -> list[Problem]:
+def _problems_in(error: ValidationError) -> list[Problem]:
     """What to mend. A misspelt key is one problem, not also a missing one."""
     details = error.errors()[:_MAX_PROBLEMS]
     misspelt = {
@@ -127,7 +127,7 @@ def parse_policy(resource: Mapping[str, Any]) -> Policy:
     try:
         return _validate(resource)
     except ValidationError as error:
-        raise InputError("; ".join(map(str, problems_in(error)))) from None
+        raise InputError("; ".join(map(str, _problems_in(error)))) from None
 
 
 def load_policies(path: Path | str) -> list[Policy]:
@@ -139,9 +139,8 @@ def load_policies(path: Path | str) -> list[Policy]:
             policy = _parse_at(resource, document, prefix)
             place = document.locate((*prefix, "metadata", "name"))
             if policy.key in places:
-                raise InputError(
-                    f"{place}: metadata.name: {policy.key} is already defined at {places[policy.key]}; rename one"
-                )
+                first = places[policy.key]
+                raise InputError(f"{place}: metadata.name: {policy.key} is already defined at {first}; rename one")
             places[policy.key] = place
             policies.append(policy)
     if not policies:
@@ -149,12 +148,11 @@ def load_policies(path: Path | str) -> list[Policy]:
     return policies
 
 
-def _resources(document: Document) -> Iterator[tuple[FieldPath, object]]:
+def _resources(document: Document) -> list[tuple[FieldPath, object]]:
     match document.value:
         case {"kind": "List" | "SLAPolicyList", "items": list(items)}:
-            yield from ((("items", index), item) for index, item in enumerate(items))
-        case value:
-            yield (), value
+            return [(("items", index), item) for index, item in enumerate(items)]
+    return [((), document.value)]
 
 
 def _parse_at(resource: object, document: Document, prefix: FieldPath) -> Policy:
@@ -163,7 +161,7 @@ def _parse_at(resource: object, document: Document, prefix: FieldPath) -> Policy
     try:
         return _validate(resource)
     except ValidationError as error:
-        problems = problems_in(error)
+        problems = _problems_in(error)
     if {("apiVersion",), ("kind",)} <= {problem.path for problem in problems} and "kind" in resource:
         place = document.locate((*prefix, "kind"))
         raise InputError(f"{place}: kind: {quote(resource['kind'])} is not SLAPolicy; keep only policies in this file")

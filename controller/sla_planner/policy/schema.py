@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 from pydantic.alias_generators import to_camel
 
 from sla_planner.policy.values import (
@@ -12,6 +12,7 @@ from sla_planner.policy.values import (
     Gpus,
     Kind,
     LatencySeconds,
+    MinReplicas,
     Namespace,
     ObjectName,
     PlainName,
@@ -98,29 +99,18 @@ class _Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None or key not in known}
 
 
-def _no_limit() -> float:
-    return math.inf
-
-
 class Objective(_Section):
     # A limit that is not given is infinite.
-    ttft_s: LatencySeconds = Field(alias="ttft", default_factory=_no_limit, exclude_if=math.isinf)
+    ttft_s: LatencySeconds = Field(alias="ttft", default_factory=lambda: math.inf, exclude_if=math.isinf)
     """The longest acceptable time to first token, such as `500ms` or `2s`."""
-    itl_s: LatencySeconds = Field(alias="itl", default_factory=_no_limit, exclude_if=math.isinf)
+    itl_s: LatencySeconds = Field(alias="itl", default_factory=lambda: math.inf, exclude_if=math.isinf)
     """The longest acceptable inter-token latency, as each request's mean."""
-    e2e_s: LatencySeconds = Field(alias="e2e", default_factory=_no_limit, exclude_if=math.isinf)
+    e2e_s: LatencySeconds = Field(alias="e2e", default_factory=lambda: math.inf, exclude_if=math.isinf)
     """The longest acceptable time to the last token, for callers that do not stream."""
     attainment: Share = Field("95%", validate_default=True)
     """The share of requests that must meet every limit, as `95%` or `0.95`."""
     window_s: Seconds = Field("1d", alias="window", validate_default=True)
     """The period over which that share is promised, from `10m` to `30d`. The error budget covers this period."""
-
-    @field_validator("window_s")
-    @classmethod
-    def _check_window(cls, window_s: float) -> float:
-        if not _SHORTEST_WINDOW_S <= window_s <= _LONGEST_WINDOW_S:
-            raise ValueError("give a period from 10m to 30d, such as 1d")
-        return window_s
 
     @property
     def limits_s(self) -> dict[str, float]:
@@ -132,6 +122,8 @@ class Objective(_Section):
     def _check(self) -> Self:
         if not self.limits_s:
             raise ValueError("give at least one of ttft, itl and e2e, such as ttft: 500ms")
+        if not _SHORTEST_WINDOW_S <= self.window_s <= _LONGEST_WINDOW_S:
+            raise FieldError("window", message="give a period from 10m to 30d, such as 1d")
         return self
 
 
@@ -150,17 +142,15 @@ class ScaleTargetRef(_Section):
         if self.kind in COMPOSITE_KINDS and self.component is None:
             raise FieldError("component", message=f"a {self.kind} needs the name of the service or role to scale")
         if self.kind not in COMPOSITE_KINDS and self.component is not None:
-            raise FieldError(
-                "component",
-                message="only a DynamoGraphDeployment has components, and a DisaggregatedSet roles; remove it",
-            )
+            message = "only a DynamoGraphDeployment has components, and a DisaggregatedSet roles; remove it"
+            raise FieldError("component", message=message)
         return self
 
 
 class Component(_Section):
     scale_target_ref: ScaleTargetRef
     """The workload to scale."""
-    min_replicas: Replicas = 1
+    min_replicas: MinReplicas = 1
     """The fewest replicas while the model is awake. For none when idle, use `scaleToZero`."""
     max_replicas: Replicas
     """The most replicas."""
@@ -174,13 +164,6 @@ class Component(_Section):
     """How long a new replica takes to serve. By default, measured on the pods."""
     queries: dict[Signal, _Text] = Field(default_factory=dict, json_schema_extra=_keys(_ENGINE_SIGNALS))
     """PromQL that replaces `running`, `waiting` or `kvUsage`."""
-
-    @field_validator("min_replicas", mode="before")
-    @classmethod
-    def _point_to_scale_to_zero(cls, value: object) -> object:
-        if value in (0, "0") and value is not False:
-            raise ValueError("the least is 1; to go to zero when idle, set spec.scaleToZero: {after: 15m}")
-        return value
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -196,12 +179,6 @@ class Variant(Component):
     """A name that is unique in the component, such as `h100`."""
     min_replicas: ReplicasOrZero = 1
     """The fewest replicas of this variant, which may be 0."""
-
-    @field_validator("min_replicas", mode="before")
-    @classmethod
-    def _point_to_scale_to_zero(cls, value: object) -> object:
-        """Overrides the refusal of 0, since the other variants can serve."""
-        return value
 
 
 class Variants(_Section):

@@ -1,30 +1,23 @@
 """The values in a policy, as people write them: durations, shares, counts, times of day and names.
 
-Each type's pattern is both what is parsed and what the JSON Schema publishes, so the two cannot drift apart.
-
-They end up in URLs and in PromQL, so only what those systems allow is let in.
+Each type's pattern is both what is parsed and what the JSON Schema publishes, so the two cannot drift apart. Names end
+up in URLs and in PromQL, so they may hold only what those allow.
 """
 
 import re
-import reprlib
+from collections.abc import Callable
 from datetime import time
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import ReprEnum
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 from zoneinfo import available_timezones
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    GetCoreSchemaHandler,
-    GetPydanticSchema,
-    PlainSerializer,
-    WithJsonSchema,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetPydanticSchema, WithJsonSchema
 from pydantic_core import CoreSchema, core_schema
+
+from sla_planner.words import printable, quoted
 
 _MAX_REPLICAS = 1000  # far above any one model's fleet; it bounds the counts that a decision has to weigh
 _MAX_GPUS = 1_000_000
@@ -39,7 +32,7 @@ _DURATION = rf"^\s*(?:{_NUMBER}\s*(?:{_SECONDS_UNIT}|min|[mhdw])\s*)+$"
 _LATENCY = rf"^\s*{_NUMBER}\s*(?:{_SECONDS_UNIT})\s*$"
 _SHARE = r"^\s*(?:0?\.[0-9]+|[1-9][0-9]?(?:\.[0-9]+)?\s*%)\s*$"
 _COUNT = r"^\s*[1-9][0-9]*(?:\.0+)?\s*$"  # no leading zero: kubectl would read 010 as 8
-_WEIGHT = rf"^\s*{_NUMBER}\s*$"
+_PLAIN_NUMBER = rf"^\s*{_NUMBER}\s*$"
 _TIME_OF_DAY = r"^([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?$"
 _DNS_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
@@ -52,9 +45,7 @@ def quote(value: object) -> str:
     """A value as a message shows it: on one line, and cut short."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
-    shortener = reprlib.Repr()
-    shortener.maxstring = _MAX_TEXT
-    return "nothing" if value is None else shortener.repr(value)
+    return "nothing" if value is None else printable(quoted(value)) if isinstance(value, str) else str(value)
 
 
 def _text(value: object) -> str:
@@ -123,15 +114,15 @@ def _parse_count_or_zero(value: object) -> int:
     return 0 if _text(value) == "0" else _parse_count(value)
 
 
-def _parse_weight(value: object) -> float:
-    if not re.fullmatch(_WEIGHT, text := _text(value)):
-        raise ValueError(f"{quote(value)} is not a positive number; write it like 2 or 0.5")
-    return float(text)
+def _parse_minimum(value: object) -> int:
+    if _text(value) in ("0", "0.0"):
+        raise ValueError("the least is 1; to go to zero when idle, set spec.scaleToZero: {after: 15m}")
+    return _parse_count(value)
 
 
-def _parse_price(value: object) -> float:
-    if not re.fullmatch(_WEIGHT, text := _text(value)):
-        raise ValueError(f"{quote(value)} is not a price; write a number from 0 up with no currency, like 9.80")
+def _parse_number(value: object) -> float:
+    if not re.fullmatch(_PLAIN_NUMBER, text := _text(value)):
+        raise ValueError(f"{quote(value)} is not a number from 0 up; write it with no unit or currency, like 2 or 9.80")
     return float(text)
 
 
@@ -141,60 +132,42 @@ def _parse_time_of_day(value: object) -> time:
     return time(int(match[1]), int(match[2]))
 
 
-def _accepts(title: str, pattern: str, number: str | None = None, **bounds: float) -> WithJsonSchema:
-    """The JSON Schema of text that matches `pattern`, or else of a `number` type within `bounds`."""
-    types = [number, "string"] if number else "string"
-    return WithJsonSchema({"title": title, "type": types, "pattern": pattern, "maxLength": _MAX_TEXT, **bounds})
+def _written(parse: Callable[[object], object], dump: Callable[[Any], str], title: str, text: str) -> GetPydanticSchema:
+    """A value that is written as text, which matches the pattern `text`."""
+    dumps = core_schema.plain_serializer_function_ser_schema(dump)
+    return GetPydanticSchema(
+        lambda kind, handler: core_schema.no_info_before_validator_function(parse, handler(kind), serialization=dumps),
+        lambda *_: {"title": title, "type": "string", "pattern": text, "maxLength": _MAX_TEXT},
+    )
 
 
-Seconds = Annotated[
-    float, BeforeValidator(_parse_bounded_duration), PlainSerializer(format_duration), _accepts("duration", _DURATION)
-]
-LatencySeconds = Annotated[
-    float, BeforeValidator(_parse_latency), PlainSerializer(format_duration), _accepts("latency", _LATENCY)
-]
-Share = Annotated[
-    float, BeforeValidator(parse_share), _accepts("share", _SHARE, "number", exclusiveMinimum=0, exclusiveMaximum=1)
-]
-Replicas = Annotated[
-    int,
-    Field(le=_MAX_REPLICAS),
-    BeforeValidator(_parse_count),
-    _accepts("count", _COUNT, "integer", minimum=1, maximum=_MAX_REPLICAS),
-]
-ReplicasOrZero = Annotated[
-    int,
-    Field(le=_MAX_REPLICAS),
-    BeforeValidator(_parse_count_or_zero),
-    _accepts("count", f"^0$|{_COUNT}", "integer", minimum=0, maximum=_MAX_REPLICAS),
-]
-Gpus = Annotated[
-    int,
-    Field(le=_MAX_GPUS),
-    BeforeValidator(_parse_count),
-    _accepts("count", _COUNT, "integer", minimum=1, maximum=_MAX_GPUS),
-]
-Weight = Annotated[
-    float,
-    Field(ge=0.001, le=1000),
-    BeforeValidator(_parse_weight),
-    _accepts("number", _WEIGHT, "number", minimum=0.001, maximum=1000),
-]
-Price = Annotated[
-    float,
-    Field(le=_MAX_PRICE),
-    BeforeValidator(_parse_price),
-    _accepts("number", _WEIGHT, "number", minimum=0, maximum=_MAX_PRICE),
-]
-TimeOfDay = Annotated[
-    time,
-    BeforeValidator(_parse_time_of_day),
-    PlainSerializer(lambda moment: f"{moment:%H:%M}"),
-    _accepts("time of day", _TIME_OF_DAY),
-]
+def _number(parse: Callable[[object], object], least: float, most: float, whole: bool = True) -> GetPydanticSchema:
+    """A count or a number within bounds, which may be written in quotes."""
+    title, kind, text = ("count", "integer", _COUNT) if whole else ("number", "number", _PLAIN_NUMBER)
+    shown = {"title": title, "type": [kind, "string"], "pattern": f"^0$|{text}" if whole and not least else text}
+    bounded = core_schema.int_schema(le=int(most)) if whole else core_schema.float_schema(ge=least, le=most)
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_before_validator_function(parse, bounded),
+        lambda *_: shown | {"maxLength": _MAX_TEXT, "minimum": least, "maximum": most},
+    )
 
 
-def _named(pattern: str, what: str) -> GetPydanticSchema:
+_SHARE_SCHEMA = {"title": "share", "type": ["number", "string"], "pattern": _SHARE, "maxLength": _MAX_TEXT}
+_EXCLUSIVE_BOUNDS = {"exclusiveMinimum": 0, "exclusiveMaximum": 1}
+
+Share = Annotated[float, BeforeValidator(parse_share), WithJsonSchema(_SHARE_SCHEMA | _EXCLUSIVE_BOUNDS)]
+Seconds = Annotated[float, _written(_parse_bounded_duration, format_duration, "duration", _DURATION)]
+LatencySeconds = Annotated[float, _written(_parse_latency, format_duration, "latency", _LATENCY)]
+TimeOfDay = Annotated[time, _written(_parse_time_of_day, "{:%H:%M}".format, "time of day", _TIME_OF_DAY)]
+Replicas = Annotated[int, _number(_parse_count, 1, _MAX_REPLICAS)]
+MinReplicas = Annotated[int, _number(_parse_minimum, 1, _MAX_REPLICAS)]
+ReplicasOrZero = Annotated[int, _number(_parse_count_or_zero, 0, _MAX_REPLICAS)]
+Gpus = Annotated[int, _number(_parse_count, 1, _MAX_GPUS)]
+Weight = Annotated[float, _number(_parse_number, 0.001, 1000, whole=False)]
+Price = Annotated[float, _number(_parse_number, 0, _MAX_PRICE, whole=False)]
+
+
+def _named(pattern: str, longest: int, what: str) -> GetPydanticSchema:
     """Text that matches `pattern`, with `what` for the message in place of the pattern itself."""
 
     def check(text: str) -> str:
@@ -203,7 +176,7 @@ def _named(pattern: str, what: str) -> GetPydanticSchema:
         return text
 
     return GetPydanticSchema(
-        AfterValidator(check).__get_pydantic_core_schema__,
+        lambda *_: core_schema.no_info_after_validator_function(check, core_schema.str_schema(max_length=longest)),
         lambda schema, handler: {**handler(schema), "pattern": f"^{pattern}$"},
     )
 
@@ -252,24 +225,13 @@ def _check_time_zone(name: str) -> str:
     return name
 
 
-ObjectName = Annotated[
-    str, Field(max_length=253), _named(_DNS_NAME, "a Kubernetes name; use lower-case letters, digits, '-' and '.'")
-]
-Namespace = Annotated[
-    str, Field(max_length=63), _named(_DNS_LABEL, "a namespace's name; use lower-case letters, digits and '-'")
-]
-VariantName = Annotated[
-    str, Field(max_length=63), _named(_DNS_LABEL, "a variant's name; use lower-case letters, digits and '-'")
-]
-Kind = Annotated[
-    str, Field(max_length=63), _named("[A-Z][A-Za-z0-9]*", "a kind; write it like Deployment or LeaderWorkerSet")
-]
-ApiVersion = Annotated[
-    str, Field(max_length=317), _named(f"(?:{_DNS_NAME}/)?{_DNS_LABEL}", "an API version; write it like apps/v1")
-]
-PlainName = Annotated[
-    str, Field(max_length=253), _named("[A-Za-z0-9][-A-Za-z0-9_.]*", "a name; use letters, digits, '-', '_' and '.'")
-]
+_LOWER_CASE = "use lower-case letters, digits"
+ObjectName = Annotated[str, _named(_DNS_NAME, 253, f"a Kubernetes name; {_LOWER_CASE}, '-' and '.'")]
+Namespace = Annotated[str, _named(_DNS_LABEL, 63, f"a namespace's name; {_LOWER_CASE} and '-'")]
+VariantName = Annotated[str, _named(_DNS_LABEL, 63, f"a variant's name; {_LOWER_CASE} and '-'")]
+Kind = Annotated[str, _named("[A-Z][A-Za-z0-9]*", 63, "a kind; write it like Deployment or LeaderWorkerSet")]
+ApiVersion = Annotated[str, _named(f"(?:{_DNS_NAME}/)?{_DNS_LABEL}", 317, "an API version; write it like apps/v1")]
+PlainName = Annotated[str, _named("[A-Za-z0-9][-A-Za-z0-9_.]*", 253, "a name; use letters, digits, '-', '_' and '.'")]
 Selector = Annotated[
     dict[
         Annotated[str, Field(max_length=253), AfterValidator(_check_label_name)],

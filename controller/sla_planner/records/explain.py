@@ -1,38 +1,102 @@
-"""One decision as a page of text, in the order in which it was made: readings, forecast, model, sizing, guards."""
+"""`explain`: finds a decision, in a running planner or in a record, and shows it as a page of text."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import urlsplit
 
-from sla_planner.planning import (
-    Adjustment,
-    Cause,
-    ComponentDecision,
-    Decision,
-    EngineReadings,
-    Histogram,
-    LatencyEstimate,
-    Missing,
-    Reading,
-    Reason,
-    RuleSettings,
-    Traffic,
-    Workload,
-    miss_share,
-)
+import requests
+from pydantic import TypeAdapter, ValidationError
+from urllib3.exceptions import HTTPError
+
+from sla_planner.errors import InputError, PlannerError
+from sla_planner.planning import Cause, ComponentDecision, Histogram, Missing, Reading, Reason, Traffic, miss_share
+from sla_planner.planning.decision import LatencyEstimate, RuleSettings
+from sla_planner.planning.snapshot import EngineReadings, Workload
 from sla_planner.policy import Objective, WorkloadId
-from sla_planner.records.files import Record
+from sla_planner.records.files import Record, decode_record, read_entries
+from sla_planner.threads import within
 from sla_planner.words import duration, format_time, number, percent, printable
 
 _Row: TypeAlias = tuple[str, str]
 
 _LABEL_WIDTH = 17
+_TIMEOUT_S = 10.0  # the planner answers from memory
+_MAX_REPLY_BYTES = 4 * 2**20  # a record is a few kilobytes
+_MAX_UNASKED = 5  # with more policies than fit a few screens, ask which one
+_KEYS = TypeAdapter(list[str])
+_FIX = "give --url the planner's --listen address (in a cluster, through kubectl port-forward)"
+
+
+def fetch_records(url: str, policy: str | None) -> list[Record]:
+    """The last record of `policy` (NAME or NAMESPACE/NAME), or of every policy if there are only a few."""
+    base, shown = _address(url)
+    try:
+        keys = _KEYS.validate_json(_get(f"{base}/decisions", shown))
+    except ValidationError:
+        raise PlannerError(f"{shown} did not answer as a planner does; {_FIX}") from None
+    if not keys:
+        raise PlannerError(f"the planner at {shown} has made no decision yet; check its log, and that it has a policy")
+    records = []
+    for key in _choose(keys, policy, f"the planner at {shown}"):
+        try:
+            records.append(decode_record(_get(f"{base}/decisions/{key}", shown))[0])
+        except InputError as error:
+            raise PlannerError(f"cannot read the answer of {shown}: {error}") from None
+    return records
+
+
+def find_records(path: Path, policy: str | None, at_s: float) -> list[Record]:
+    """The same from a record file: the last decisions made up to the second `at_s`."""
+    records = (entry.record for entry in read_entries(path, note=lambda _: None))
+    last = {record.policy.key: record for record in records if record.decision.time_s < at_s + 1}
+    if not last:
+        raise PlannerError(f"{path} starts after that time; earlier decisions may be in {path}.1")
+    return [last[key] for key in _choose(last, policy, str(path))]
+
+
+def _address(url: str) -> tuple[str, str]:
+    """The URL to call, and the same without credentials for messages."""
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("--url is not an address; write it like http://HOST:PORT")
+    return parts.geturl().rstrip("/"), f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def _choose(keys: Collection[str], policy: str | None, source: str) -> list[str]:
+    chosen = sorted(key for key in keys if policy in (None, key, key.partition("/")[2]))
+    if not chosen:
+        raise PlannerError(f"{source} has no decision for {policy!r}; it has {', '.join(sorted(keys))}")
+    if len(chosen) > _MAX_UNASKED:
+        raise InputError(f"name one of the {len(chosen)} policies: {', '.join(chosen)}")
+    return chosen
+
+
+def _get(url: str, shown: str) -> bytes:
+    def download() -> bytes:
+        with requests.get(url, timeout=_TIMEOUT_S, stream=True, allow_redirects=False) as response:
+            if response.status_code != requests.codes.ok:
+                raise PlannerError(f"{shown} answered HTTP {response.status_code}; {_FIX}")
+            return response.raw.read(_MAX_REPLY_BYTES, decode_content=True)
+
+    try:
+        return within(_TIMEOUT_S, download)
+    except (TimeoutError, requests.Timeout):
+        raise PlannerError(f"{shown} did not answer within {_TIMEOUT_S:g} s; {_FIX}") from None
+    except (requests.RequestException, HTTPError):
+        raise PlannerError(f"cannot reach a planner at {shown}; {_FIX}") from None
 
 
 def explain(record: Record) -> str:
+    """In the order in which the decision was made: readings, forecast, model, sizing, guards."""
     sections = {
         f"{record.policy.key} at {format_time(record.decision.time_s)}": _summary(record),
-        f"Readings over {record.snapshot.readings.window_s:g} s": _traffic(record),
+        f"Readings over {duration(record.snapshot.readings.window_s)}": _traffic(record),
         **{_heading(role, part): _component(record, role) for role, part in record.decision.components.items()},
     }
     return "\n\n".join(
@@ -48,28 +112,23 @@ def _summary(record: Record) -> Iterator[_Row]:
         yield "Outcome", record.outcome
     limits = " and ".join(f"{name.upper()} {duration(limit_s)}" for name, limit_s in objective.limits_s.items())
     yield "Objective", f"{objective.attainment * 100:g}% of requests within {limits}"
-    yield from _attainment(decision, objective)
-    priced = any(settings.cost_per_hour is not None for settings in record.policy.workloads.values())
-    if priced and decision.cost_per_hour is not None:
+    if decision.attainment is not None:
+        budget = decision.error_budget_left
+        left = "" if budget is None else f"; error budget {f'{percent(budget)} left' if budget > 0 else 'spent'}"
+        yield "Attainment", f"{percent(decision.attainment)} over the last {duration(objective.window_s)}{left}"
+    if decision.attainment_bounds and decision.attainment_coverage is not None:
+        allowed, coverage = _range(*decision.attainment_bounds), percent(decision.attainment_coverage)
+        yield "", f"The counters allow {allowed}. Latency was measured on {coverage} of requests."
+    if record.price_per_hour is not None:
         per_token = decision.cost_per_million_tokens
         tokens = "" if per_token is None else f", {number(per_token)} for a million tokens"
-        yield "Cost", f"{number(decision.cost_per_hour)} an hour{tokens}"
+        yield "Cost", f"{number(record.price_per_hour)} an hour{tokens}"
     if decision.miss_price is not None:
         yield "Price of a miss", f"{number(decision.miss_price)} GPU-seconds"
     yield "Model", "trusted" if decision.model_trusted else "not trusted"
     yield from _advised("Fallback", decision.fallback) if decision.fallback else [("Fallback", "off")]
     for note in decision.notes:
         yield from _advised("Note", note)
-
-
-def _attainment(decision: Decision, objective: Objective) -> Iterator[_Row]:
-    if decision.attainment is not None:
-        budget = decision.error_budget_left
-        left = "" if budget is None else f"; error budget {f'{budget:.0%} left' if budget > 0 else 'spent'}"
-        yield "Attainment", f"{decision.attainment:.1%} over the last {duration(objective.window_s)}{left}"
-    if decision.attainment_bounds and decision.attainment_coverage is not None:
-        (low, high), coverage = decision.attainment_bounds, decision.attainment_coverage
-        yield "", f"The counters allow {low:.1%} to {high:.1%}. Latency was measured on {coverage:.0%} of requests."
 
 
 def _traffic(record: Record) -> Iterator[_Row]:
@@ -82,7 +141,7 @@ def _traffic(record: Record) -> Iterator[_Row]:
             yield label, _reading(rate, "{} requests/s")
     yield "Input", _reading(traffic.input_tokens, "{} tokens a request")
     if not isinstance(traffic.cached_share, Missing):
-        yield "Cached", f"{traffic.cached_share:.0%} of input tokens"
+        yield "Cached", f"{percent(traffic.cached_share)} of input tokens"
     yield "Output", _reading(traffic.output_tokens, "{} tokens a request")
     yield from _latencies(traffic, record.policy.spec.objective)
     if not isinstance(traffic.gateway_queue, Missing):
@@ -128,8 +187,8 @@ def _component(record: Record, role: WorkloadId) -> Iterator[_Row]:
     if part.rule:
         yield from _rule(part.rule, None if role.variant else part.gpus_per_replica)
     yield "Expected misses", _misses(part)
-    for index, adjustment in enumerate(part.adjustments):
-        yield "Guard" if index else "Proposal", _adjustment(adjustment)
+    for index, one in enumerate(part.adjustments):
+        yield "Guard" if index else "Proposal", f"{one.before} -> {one.after}  {_cause(Cause(one.reason, one.detail))}"
     if part.limited_by:
         yield "", part.limited_by.advice
 
@@ -140,19 +199,17 @@ def _rule(rule: RuleSettings, gpus: int | None) -> Iterator[_Row]:
     yield "Rule", f"{keeps}; holds a peak for {duration(rule.hold_s)}"
     if rule.period_s:
         yield "", f"It expects the rises that have come every {duration(rule.period_s)}."
-    hours = (
-        f"{number(rule.replayed_replicas * (gpus or 1) * rule.replayed_s / 3600)} {'GPU' if gpus else 'replica'}-hours"
-    )
+    hours = number(rule.replayed_replicas * (gpus or 1) * rule.replayed_s / 3600)
     chosen = "that" if rule.margin == 1 else f"{rule.headroom / rule.margin:.2f} times"
-    met = percent(rule.replayed_attainment)
-    yield "", f"Over the last {duration(rule.replayed_s)}, {chosen} would have met {met} on {hours}."
+    met, unit = percent(rule.replayed_attainment), "GPU" if gpus else "replica"
+    yield "", f"Over the last {duration(rule.replayed_s)}, {chosen} would have met {met} on {hours} {unit}-hours."
     if rule.margin != 1:
         more, pace = ("more", "ahead of") if rule.margin > 1 else ("less", "behind")
-        yield "", f"It keeps {abs(rule.margin - 1):.0%} {more}, as misses are {pace} that plan."
+        yield "", f"It keeps {percent(abs(rule.margin - 1))} {more}, as misses are {pace} that plan."
 
 
 def _variant(part: ComponentDecision) -> str:
-    share = "an unknown share" if part.load_share is None else f"{part.load_share:.0%}"
+    share = "an unknown share" if part.load_share is None else percent(part.load_share)
     cost = "" if part.cost_per_hour is None else f" costs {number(part.cost_per_hour)} an hour and"
     takes = "is not yet measured" if part.capacity_per_s is None else f"can take {number(part.capacity_per_s)} a second"
     return f"gets {share} of the requests; one replica{cost} {takes}"
@@ -173,12 +230,12 @@ def _engines(engines: EngineReadings) -> str:
         return _missing(engines.running)
     facts = [f"running {_reading(engines.running)}", f"waiting {_reading(engines.waiting)}"]
     if not isinstance(engines.kv_usage, Missing):
-        facts.append(f"KV cache {engines.kv_usage:.0%} used")
+        facts.append(f"KV cache {percent(engines.kv_usage)} used")
     return ", ".join(facts)
 
 
 def _estimate(estimate: LatencyEstimate) -> str:
-    error = "" if estimate.model_error is None else f", recent error {estimate.model_error:.0%}"
+    error = "" if estimate.model_error is None else f", recent error {percent(estimate.model_error, up=True)}"
     return (
         f"predicted {duration(estimate.predicted_s)}, observed {duration(estimate.observed_s)}, "
         f"correction factor {estimate.correction:.2f}{error}"
@@ -188,12 +245,12 @@ def _estimate(estimate: LatencyEstimate) -> str:
 def _misses(part: ComponentDecision) -> str:
     """At the present count, and one either side of each count that was proposed or chosen."""
     shown = {part.current} | {adjustment.after + offset for adjustment in part.adjustments for offset in (-1, 0, 1)}
-    misses = [f"{share:.1%} with {count}" for count, share in sorted(part.expected_misses.items()) if count in shown]
+    misses = [f"{percent(share, up=True)} with {n}" for n, share in sorted(part.expected_misses.items()) if n in shown]
     return ", ".join(misses) or "not estimated"
 
 
-def _adjustment(adjustment: Adjustment) -> str:
-    return f"{adjustment.before} -> {adjustment.after}  {_cause(Cause(adjustment.reason, adjustment.detail))}"
+def _range(low: float, high: float) -> str:
+    return f"{percent(low)} to {percent(high, up=True)}"
 
 
 def _latency(histogram: Histogram | Missing, limit_s: float) -> str:
@@ -202,9 +259,9 @@ def _latency(histogram: Histogram | Missing, limit_s: float) -> str:
     if math.isinf(limit_s):
         return f"mean {duration(histogram.mean)}"
     share = miss_share(histogram, limit_s)
-    bounds = f" (the buckets allow {share.low:.1%} to {share.high:.1%})" if share.high > share.low else ""
+    bounds = f" (the buckets allow {_range(share.low, share.high)})" if share.high > share.low else ""
     bounds = " (estimated from the mean)" if share.high - share.low == 1 else bounds
-    return f"mean {duration(histogram.mean)}; {share.estimate:.1%} over {duration(limit_s)}{bounds}"
+    return f"mean {duration(histogram.mean)}; {percent(share.estimate, up=True)} over {duration(limit_s)}{bounds}"
 
 
 def _reading(reading: Reading | Histogram, template: str = "{}") -> str:

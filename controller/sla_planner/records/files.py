@@ -7,28 +7,27 @@ opaque string: a release that cannot load it still reads the rest of the line.
 import json
 import logging
 import os
-import threading
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from sla_planner.errors import InputError
-from sla_planner.planning import Decision, Snapshot, State
+from sla_planner.planning import Decision, Snapshot, State, resources_of
 from sla_planner.policy import PAUSE_ANNOTATION, Policy
 
-LINE_START = b'{"version":1,"policy":'
+_LINE_START = b'{"version":1,"policy":'
 _LAST_TIME_S = 1e11  # in the year 5138; a time in milliseconds is above it
-_MAX_LINE = 32 * 2**20  # characters; a line with a checkpoint is far below a megabyte
+_MAX_LINE = 32 * 2**20  # bytes; a line with a checkpoint is far below a megabyte
 _MAX_DAMAGED = 100  # each crash cuts one line at most, so a file with more is something else
+_STATES = TypeAdapter(State)
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Record:
     """One decision, all that it was given, and a few words on what was done with it."""
 
@@ -36,6 +35,12 @@ class Record:
     snapshot: Snapshot
     decision: Decision
     outcome: str = ""
+
+    @property
+    def price_per_hour(self) -> float | None:
+        """The decision's cost if every workload has a price. Otherwise it is a count of GPUs, or unknown."""
+        priced = all(each.priced for each in resources_of(self.policy, self.snapshot.workloads).values())
+        return self.decision.cost_per_hour if priced else None
 
 
 class _Line(BaseModel):
@@ -46,7 +51,7 @@ class _Line(BaseModel):
     snapshot: Snapshot
     decision: Decision
     outcome: str = ""
-    checkpoint: str | None = None
+    checkpoint: str | None = Field(None, exclude_if=lambda checkpoint: checkpoint is None)
 
 
 class NotJsonError(InputError):
@@ -54,15 +59,13 @@ class NotJsonError(InputError):
 
 
 def encode_record(record: Record, checkpoint: State | None = None) -> bytes:
-    line = _Line(
-        version=1,
-        policy=_without_foreign_metadata(record.policy),
-        snapshot=record.snapshot,
-        decision=record.decision,
-        outcome=record.outcome,
-        checkpoint=None if checkpoint is None else _states().dump_json(checkpoint).decode(),
-    )
-    return line.model_dump_json(exclude=None if line.checkpoint else {"checkpoint"}).encode()
+    # Other tools' labels and annotations decide nothing, and can be large or private.
+    annotations = {PAUSE_ANNOTATION: "true"} if record.policy.paused else {}
+    metadata = record.policy.metadata.model_copy(update={"labels": {}, "annotations": annotations})
+    fields = vars(record) | {"version": 1, "policy": record.policy.model_copy(update={"metadata": metadata})}
+    if checkpoint:
+        fields["checkpoint"] = _STATES.dump_json(checkpoint).decode()
+    return _Line(**fields).model_dump_json().encode()
 
 
 def decode_record(text: str | bytes) -> tuple[Record, str | None]:
@@ -89,28 +92,16 @@ def decode_record(text: str | bytes) -> tuple[Record, str | None]:
 def load_checkpoint(checkpoint: str) -> State | None:
     """The state, or None unless all of it is understood. A field that was added since it was written starts empty."""
     try:
-        state = _states().validate_json(checkpoint)
+        state = _STATES.validate_json(checkpoint)
     except Exception:  # the state's own validators may raise anything on a shape that they were not written for
         return None
-    return state if _holds_all(json.loads(_states().dump_json(state)), json.loads(checkpoint)) else None
+    return state if _holds_all(json.loads(_STATES.dump_json(state)), json.loads(checkpoint)) else None
 
 
 def _holds_all(loaded: object, stored: object) -> bool:
     if isinstance(loaded, dict) and isinstance(stored, dict):
         return all(key in loaded and _holds_all(loaded[key], value) for key, value in stored.items())
     return loaded == stored
-
-
-@cache
-def _states() -> TypeAdapter[State]:
-    return TypeAdapter(State)
-
-
-def _without_foreign_metadata(policy: Policy) -> Policy:
-    """Other tools' labels and annotations decide nothing, and can be large or private."""
-    annotations = {PAUSE_ANNOTATION: "true"} if policy.paused else {}
-    metadata = policy.metadata.model_copy(update={"labels": {}, "annotations": annotations})
-    return policy.model_copy(update={"metadata": metadata})
 
 
 class RecordLine(NamedTuple):
@@ -139,15 +130,13 @@ def read_entries(path: Path, note: Callable[[str], None]) -> Iterator[RecordLine
         raise InputError(f"{path} holds no whole decision; sla-planner run --record writes them")
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
+def _lines(path: Path) -> Iterator[tuple[str, bytes]]:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            for number in count(1):
-                if not (text := file.readline(_MAX_LINE + 1)):
-                    return
+        with path.open("rb") as file:
+            for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE + 1), b""), 1):
                 if len(text) > _MAX_LINE:
                     raise InputError(f"{path}:{number}: over the limit of {_MAX_LINE // 2**20} MiB for a line")
-                if text.strip():
+                if text := text.removeprefix(BOM_UTF8).strip():
                     yield f"{path}:{number}", text
     except OSError as error:
         raise InputError(f"cannot read the record {path}: {error.strerror}") from None
@@ -160,7 +149,6 @@ class Recorder:
         self._path = path.resolve()
         self._older = self._path.with_name(f"{self._path.name}.1")
         self._file_bytes = max_bytes // 2
-        self._lock = threading.Lock()
         self._replayable: dict[str, State] = {}  # by policy, the state that replaying the file ends in
         self._failing = False
         try:
@@ -173,21 +161,19 @@ class Recorder:
 
     def write(self, record: Record, before: State, after: State) -> None:
         """Record one `step`. A full disk is logged once and never stops the planner."""
-        with self._lock:
-            try:
-                self._append(record, before)
-            except OSError as error:
-                if not self._failing:
-                    _log.warning("cannot record to %s: %s; deciding goes on", self._path, error.strerror or error)
-                self._failing = True
-                self._replayable.pop(record.policy.key, None)
-            else:
-                self._failing = False
-                self._replayable[record.policy.key] = after
+        try:
+            self._append(record, before)
+        except OSError as error:
+            if not self._failing:
+                _log.warning("cannot record to %s: %s; deciding goes on", self._path, error.strerror or error)
+            self._failing = True
+            self.forget(record.policy.key)
+        else:
+            self._failing = False
+            self._replayable[record.policy.key] = after
 
     def forget(self, key: str) -> None:
-        with self._lock:
-            self._replayable.pop(key, None)
+        self._replayable.pop(key, None)
 
     def _append(self, record: Record, before: State) -> None:
         """The file is opened for each line, so that it can be moved or deleted under a running planner."""
@@ -216,7 +202,7 @@ def _require_record(path: Path) -> None:
     if not path.is_file():
         raise OSError(f"{path} is not a regular file")
     with path.open("rb") as file:
-        first, _, second = file.read(2 * len(LINE_START) + 1).partition(b"\n")
-    cut = LINE_START.startswith(first) and LINE_START.startswith(second[: len(LINE_START)])
-    if not (cut or first.startswith(LINE_START)):
+        first, _, second = file.read(2 * len(_LINE_START) + 1).partition(b"\n")
+    cut = _LINE_START.startswith(first) and _LINE_START.startswith(second[: len(_LINE_START)])
+    if not (cut or first.startswith(_LINE_START)):
         raise OSError(f"{path} holds something other than decisions")

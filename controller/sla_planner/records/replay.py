@@ -1,6 +1,7 @@
 """Decides again from recorded inputs, with the recorded policy or a changed one, and compares."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,67 +41,53 @@ class ReplayResult:
 
 def replay(paths: Sequence[Path], what_if: Sequence[Policy] = ()) -> ReplayResult:
     """Replay the files in order. A policy in `what_if` stands in for the recorded one of its namespace and name."""
-    replayer = _Replayer({policy.key: policy for policy in what_if})
-    result = replayer.result
-    for path in paths:
-        for entry in read_entries(path, result.notes.append):
-            replayer.decide(entry)
+    result, changed = ReplayResult(), {policy.key: policy for policy in what_if}
+    counted: Counter[tuple[str, WorkloadId]] = Counter()
+    lines = (line for path in paths for line in read_entries(path, result.notes.append))
+    for line, replayed in _decide_again(lines, changed, result.notes):
+        key, recorded = line.record.policy.key, line.record.decision
+        tally = result.policies.setdefault(key, Tally())
+        tally.decisions += 1
+        for role in (role for role in recorded.targets if role in replayed.targets):
+            counted[key, role] += 1
+            for means, decision in ((tally.recorded_mean_replicas, recorded), (tally.replayed_mean_replicas, replayed)):
+                mean = means.get(role, 0.0)
+                means[role] = mean + (decision.targets[role] - mean) / counted[key, role]
+        if (was := _counts_and_reasons(recorded)) != (now := _counts_and_reasons(replayed)):
+            tally.different += 1
+            if len(result.differences) < _MAX_DIFFERENCES:
+                result.differences.append(Difference(line.place, key, recorded.time_s, was, now))
     unrecorded = [policy.key for policy in what_if if policy.key not in result.policies]
     if what_if and len(unrecorded) == len(what_if):
-        recorded = ", ".join(sorted(result.policies)[:10])
-        raise InputError(f"no policy in --policy was recorded; give it the namespace and name of {recorded}")
+        names = ", ".join(sorted(result.policies)[:10])
+        raise InputError(f"no policy in --policy was recorded; give it the namespace and name of {names}")
     result.notes.extend(f"{key} is in --policy but was not recorded" for key in unrecorded)
     return result
 
 
-class _Replayer:
-    def __init__(self, what_if: dict[str, Policy]) -> None:
-        self.result = ReplayResult()
-        self._what_if = what_if
-        self._states: dict[str, State] = {}
-        self._relearning: set[str] = set()
-        self._counted: dict[tuple[str, WorkloadId], int] = {}
-
-    def decide(self, entry: RecordLine) -> None:
-        key = entry.record.policy.key
-        decision, self._states[key] = step(self._policy(entry), entry.record.snapshot, self._state(entry))
-        self._compare(entry, decision)
-
-    def _policy(self, entry: RecordLine) -> Policy:
-        recorded = entry.record.policy
-        policy = self._what_if.get(recorded.key, recorded)
-        if policy.workloads.keys() != recorded.workloads.keys():
-            workloads = " and ".join(recorded.workloads)
-            raise InputError(f"{entry.place}: {policy.key} was recorded with {workloads}; give --policy the same")
-        return policy
-
-    def _state(self, entry: RecordLine) -> State:
-        key = entry.record.policy.key
-        if entry.checkpoint and (state := load_checkpoint(entry.checkpoint)) is not None:
-            return state
-        if (entry.checkpoint or key not in self._states) and key not in self._relearning:
-            self._relearning.add(key)
-            cause = "this release cannot load the checkpoint" if entry.checkpoint else "there is no checkpoint"
-            self.result.notes.append(f"{entry.place}: {cause}, so {key} relearns from the inputs and may differ")
-        return self._states[key] if key in self._states else State()
-
-    def _compare(self, entry: RecordLine, replayed: Decision) -> None:
-        key, recorded = entry.record.policy.key, entry.record.decision
-        tally = self.result.policies.setdefault(key, Tally())
-        tally.decisions += 1
-        for role in (role for role in recorded.targets if role in replayed.targets):
-            count = self._counted[key, role] = self._counted.get((key, role), 0) + 1
-            for means, decision in ((tally.recorded_mean_replicas, recorded), (tally.replayed_mean_replicas, replayed)):
-                mean = means.get(role, 0.0)
-                means[role] = mean + (decision.targets[role] - mean) / count
-        if (was := _verdict(recorded)) != (now := _verdict(replayed)):
-            tally.different += 1
-            if len(self.result.differences) < _MAX_DIFFERENCES:
-                self.result.differences.append(Difference(entry.place, key, recorded.time_s, was, now))
+def _decide_again(
+    lines: Iterable[RecordLine], changed: dict[str, Policy], notes: list[str]
+) -> Iterator[tuple[RecordLine, Decision]]:
+    states: dict[str, State] = {}
+    relearning: set[str] = set()
+    for line in lines:
+        place, record, checkpoint = line
+        key, policy = record.policy.key, changed.get(record.policy.key, record.policy)
+        if policy.workloads.keys() != record.policy.workloads.keys():
+            workloads = " and ".join(record.policy.workloads)
+            raise InputError(f"{place}: {key} was recorded with {workloads}; give --policy the same")
+        if checkpoint and (state := load_checkpoint(checkpoint)):
+            states[key] = state
+        elif (checkpoint or key not in states) and key not in relearning:
+            relearning.add(key)
+            cause = "this release cannot load the checkpoint" if checkpoint else "there is no checkpoint"
+            notes.append(f"{place}: {cause}, so {key} relearns from the inputs and may differ")
+        decision, states[key] = step(policy, record.snapshot, states.get(key) or State())
+        yield line, decision
 
 
-def _verdict(decision: Decision) -> str:
-    """The counts and their reasons. Estimates are left out: their last digits vary with the processor."""
+def _counts_and_reasons(decision: Decision) -> str:
+    """Estimates are left out: their last digits vary with the processor."""
     chains = [
         f"{role} {' -> '.join(f'{link.after} ({link.reason})' for link in part.adjustments) or 'undecided'}"
         for role, part in sorted(decision.components.items(), reverse=True)
