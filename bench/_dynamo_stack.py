@@ -6,7 +6,7 @@ import sys
 
 from bench._process_kubelet import UV, download_tokenizer
 from tests.stack import Process, deployment
-from tests.stack._install import Bundle
+from tests.stack.install import Bundle
 
 MODEL = "demo"
 # ai-dynamo is installed without its dependencies, one of which cannot be built. These are all that it imports here.
@@ -37,14 +37,14 @@ LOCAL_PLANES = "--discovery-backend file --request-plane tcp --event-plane zmq"
 HOST_VARIABLES = ("DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_EVENT_PLANE_HOST")
 
 
-def _install(folder):
+def install(folder):
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder / "venv"], check=True, timeout=120)
     install = [UV, "pip", "install", "--quiet", "--no-deps", "--python", folder / "venv/bin/python", *PACKAGES]
     subprocess.run(install, check=True, timeout=600)
     download_tokenizer(folder / "tokenizer")
 
 
-DYNAMO = Bundle("dynamo-1.6.1", {"dynamo": "venv/bin/python"}, _install)
+DYNAMO = Bundle("dynamo-1.6.1", {"dynamo": "venv/bin/python"}, install)
 
 
 def deployments():

@@ -10,7 +10,7 @@ from pathlib import Path
 from bench._process_kubelet import UV, download_tokenizer
 from sla_planner.profiles import load_profile
 from tests.stack import Process, shared_data
-from tests.stack._install import Bundle
+from tests.stack.install import Bundle
 
 MODEL = "llama"
 PROFILE, GPUS = "gpu/a100x4-llama70b", 4  # slow steps, so that a few requests a second fill a replica at little CPU
@@ -36,7 +36,7 @@ ENVIRONMENT = {
 }
 
 
-def _install(folder):
+def install(folder):
     python = folder / "venv/bin/python"
     for command in (
         [sys.executable, "-m", "venv", folder / "venv"],
@@ -52,7 +52,7 @@ def _install(folder):
     download_tokenizer(folder / "tokenizer")
 
 
-VLLM = Bundle("vllm-0.35.0", {"vllm": "venv/bin/vllm"}, _install)
+VLLM = Bundle("vllm-0.35.0", {"vllm": "venv/bin/vllm"}, install)
 
 
 def vllm_process(args, port):

@@ -4,10 +4,15 @@ A test that needs a server which this machine cannot have is skipped, but fails 
 the public data without the `public_data` marker.
 """
 
+import pickle
+from contextlib import ExitStack, suppress
+
 import pytest
 
 from tests import stack
-from tests.stack import _install
+from tests.stack import install
+
+_SHARED_CLUSTER = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -16,7 +21,21 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    _install.servers_allowed = not config.getoption("--no-servers")
+    install.servers_allowed = not config.getoption("--no-servers")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Start one control plane for all workers. Their tests keep apart by namespace."""
+    servers = ExitStack()
+    config.add_cleanup(servers.close)
+    with suppress(stack.Unavailable):  # each test that needs it then meets the same failure
+        config.stash[_SHARED_CLUSTER] = pickle.dumps(servers.enter_context(stack.Cluster()))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["cluster"] = node.config.stash.get(_SHARED_CLUSTER, None)
 
 
 def pytest_collection_modifyitems(items):
@@ -26,7 +45,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("public_data") and not _install.PUBLIC_DATA.is_dir():
+    if item.get_closest_marker("public_data") and not install.PUBLIC_DATA.is_dir():
         pytest.skip("the public data is not at ../shared/data")
     return (yield from _skip_if_unavailable())
 
@@ -40,7 +59,7 @@ def _skip_if_unavailable():
     try:
         return (yield)
     except stack.Unavailable as error:
-        if _install.in_ci() and _install.servers_allowed:
+        if install.in_ci() and install.servers_allowed:
             raise
         pytest.skip(str(error))
 
@@ -56,9 +75,12 @@ def certificates(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    with stack.Cluster() as cluster:
-        yield cluster
+def cluster(request):
+    if shared := getattr(request.config, "workerinput", {}).get("cluster"):
+        yield pickle.loads(shared)
+    else:
+        with stack.Cluster() as cluster:
+            yield cluster
 
 
 @pytest.fixture
@@ -68,7 +90,8 @@ def namespace(cluster):
     cluster.request("DELETE", f"/api/v1/namespaces/{name}")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def prometheus():
+    """One for each worker, because a backfill restarts it."""
     with stack.Prometheus() as prometheus:
         yield prometheus

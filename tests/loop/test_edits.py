@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from sla_planner.cli.checks import doctor
 from tests.kube.objects import planner_events, policy_for, policy_path, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
-from tests.stack.planner import Planner, write_policies
+from tests.stack.planner import ForkedPlanner, write_policies
 from tests.stack.serving import AGGREGATED, Serving
 
 MISSPELT = [{"start": "08:00", "end": "09:00", "timeZone": "Europe/Berln", "minReplicas": {"aggregated": 1}}]
@@ -17,7 +17,7 @@ MISSPELT = [{"start": "08:00", "end": "09:00", "timeZone": "Europe/Berln", "minR
 
 @pytest.fixture
 def start(cluster, namespace, prometheus, policy_crd):
-    yield partial(Planner, cluster.kubeconfig, prometheus.url, f"--namespace={namespace}", interval="200ms")
+    yield partial(ForkedPlanner, cluster.kubeconfig, prometheus.url, f"--namespace={namespace}", interval="200ms")
     cluster.request("DELETE", policy_path(namespace))
 
 

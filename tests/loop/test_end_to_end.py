@@ -1,12 +1,11 @@
 """The planner as a process, between a real control plane and a real Prometheus that scrapes a simulated fleet."""
 
 import json
-import subprocess
-import sys
 
+from sla_planner.records.replay import replay
 from tests.kube.objects import planner_events
 from tests.stack import Prometheus, wait_for
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import Serving
 
 
@@ -19,7 +18,7 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
     with (
         Prometheus() as prometheus,
         Serving(cluster, prometheus, namespace, replicas=2, rate_per_s=8) as serving,
-        Planner(cluster.kubeconfig, prometheus.url, "--record", record, policies=[serving.policy()]) as planner,
+        ForkedPlanner(cluster.kubeconfig, prometheus.url, "--record", record, policies=[serving.policy()]) as planner,
     ):
         planner.wait_for_fallback("")
         assert planner.get("/readyz").ok
@@ -49,9 +48,11 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
         assert json.loads(planner.get("/decisions").text) == [f"{namespace}/llama"]
         assert "PrometheusUnreachable" in planner.get(f"/decisions/{namespace}/llama").text
         assert planner.stop() == 0
+        print(planner.output())
 
     events = planner_events(cluster, namespace)
     assert {"ScaledUp", "ScaledDown", "PrometheusUnreachable"} <= {event["reason"] for event in events}
     assert all(" -> " in event["message"] for event in events if event["reason"].startswith("Scaled"))
     assert sum(event["reason"] == "PrometheusUnreachable" for event in events) == 1
-    subprocess.run([sys.executable, "-m", "sla_planner", "replay", record], check=True, capture_output=True)
+    replayed = replay([record])
+    assert (replayed.differences, replayed.notes) == ([], [])

@@ -8,7 +8,7 @@ from tests.kube.objects import LEAST_PERMISSIONS, api_proxy, deployment_path, gr
 from tests.stack import Prometheus, deployment, wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.stack.kubelet import Kubelet
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import AGGREGATED, Serving
 
 LLAMA, MISTRAL = "llama-aggregated", "mistral-aggregated"
@@ -38,7 +38,7 @@ def running(cluster):
         kubelet.startup_s = 3600  # the pods that the tests add never serve, so no scrape of them is waited for
         kubeconfig = cluster.service_account_kubeconfig(namespace, "planner", server=api.url)
         policies = [model.policy(scaleDownDelay="1s") for model in (llama, mistral)]
-        with Planner(
+        with ForkedPlanner(
             kubeconfig, metrics.url, "--prometheus-timeout=2s", policies=policies, interval="500ms", constants=CONSTANTS
         ) as planner:
             yield SimpleNamespace(

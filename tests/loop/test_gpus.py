@@ -3,7 +3,7 @@
 from tests.kube.objects import api_proxy, policy_for, replicas_of
 from tests.stack import deployment, wait_for
 from tests.stack.faults import Fault
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import Serving, policy
 
 
@@ -19,7 +19,7 @@ def test_growth_waits_for_a_shrink_that_fails_and_then_for_its_pod_to_go(cluster
 
     with api_proxy(cluster) as api:
         api.only, api.fault = lambda request: request.path.endswith("prefill/scale"), Fault.UNAVAILABLE
-        with Planner(api.kubeconfig, prometheus.url, policies=[document], interval="200ms") as planner:
+        with ForkedPlanner(api.kubeconfig, prometheus.url, policies=[document], interval="200ms") as planner:
             planner.wait_for_log("WriteFailed")
             planner.wait_cycles(3)
             assert replicas() == (4, 4)
@@ -43,7 +43,7 @@ def test_a_pool_counts_an_invalid_members_gpus_and_hands_on_what_is_freed(
     cluster.apply(member("broken", {}, schedules=on_mars), member("hungry", {"minReplicas": 4}))
     kubelet.drain_s = 2
     options = f"--namespace={namespace}", "--gpu-pool=h100=6"
-    with Planner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
+    with ForkedPlanner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
         wait_for(lambda: planner.gauge("pool_used_gpus") == 6, "the pool to fill")
         planner.wait_cycles(3)
         assert planner.fallback(policy="broken") == "InvalidPolicy"
@@ -57,7 +57,7 @@ def test_a_pool_counts_an_invalid_members_gpus_and_hands_on_what_is_freed(
 def test_prefill_and_decode_sleep_and_wake_together_and_stay_up_until_ready(cluster, namespace, prometheus, kubelet):
     with Serving(cluster, prometheus, namespace, rate_per_s=3) as serving:
         document = serving.policy(scaleToZero={"after": "3s"})
-        with Planner(cluster.kubeconfig, prometheus.url, policies=[document], interval="500ms") as planner:
+        with ForkedPlanner(cluster.kubeconfig, prometheus.url, policies=[document], interval="500ms") as planner:
             serving.wait_until_scraped()
             serving.rate_per_s = 0
             wait_for(lambda: serving.replicas() == (0, 0), "the model to sleep")

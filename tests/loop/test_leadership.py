@@ -9,13 +9,13 @@ from sla_planner.kube.workloads.cluster import connect
 from tests.kube.objects import api_proxy, policy_for, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
 from tests.stack.faults import Fault
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import AGGREGATED, Serving
 
 CONSTANTS = {
-    "sla_planner.kube.client.lease._DURATION_S": 8,
-    "sla_planner.kube.client.lease._LEAD_S": 5.0,
-    "sla_planner.kube.client.lease._RETRY_S": 1.0,
+    "sla_planner.kube.client.lease._DURATION_S": 6,
+    "sla_planner.kube.client.lease._LEAD_S": 3.0,
+    "sla_planner.kube.client.lease._RETRY_S": 0.5,
     "sla_planner.kube.workloads.writes._REVERTS_ALLOWED": 1000,  # the test sets the count back to provoke writes
 }
 
@@ -43,11 +43,12 @@ def test_leadership_passes_when_the_leader_hangs_is_killed_or_stops(cluster, nam
     ):
         first_api.intercept, second_api.intercept = noting("first"), noting("second")
         first, second = (
-            Planner(
+            ForkedPlanner(
                 api.kubeconfig,
                 prometheus.url,
                 f"--lease={namespace}/planner",
                 policies=[serving.policy({"maxReplicas": 2, "minReplicas": 2})],
+                interval="500ms",
                 constants=CONSTANTS,
             )
             for api in (first_api, second_api)
@@ -80,7 +81,7 @@ def test_a_successor_acts_at_once_rather_than_at_its_next_interval(cluster, name
     options = cluster.kubeconfig, prometheus.url, f"--lease={namespace}/planner"
     with connect(cluster.kubeconfig) as kube, ExitStack() as leadership:
         leadership.enter_context(Lease(kube.api, namespace, "planner", "policies in elsewhere", print))
-        with Planner(*options, policies=[policy_for(namespace)], interval="1h") as planner:
+        with ForkedPlanner(*options, policies=[policy_for(namespace)], interval="1h") as planner:
             planner.wait_for_log("Give each shard its own --lease")
             planner.wait_for_log("[standing by: nothing written]")
             set_replicas(cluster, namespace, "llama", 9)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kube.objects import hpa, planner_events, policy_for, policy_path, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 
 SHARD = {"shard": secrets.token_hex(4)}  # other tests' policies are in the same cluster
 PROFILE = {
@@ -23,7 +23,7 @@ def planner(cluster, prometheus, policy_crd, tmp_path_factory):
     for phase, fields in PROFILE.items():
         (profile / f"{phase}_raw_data.json").write_text(json.dumps(fields))
     options = f"--selector=shard={SHARD['shard']}", f"--profile-dir={profile.parent}"
-    with Planner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
+    with ForkedPlanner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
         wait_for(lambda: planner.gauge("leader"), "the planner to start")
         yield planner
 
@@ -110,7 +110,7 @@ def test_an_invalid_policy_says_why_and_recovers_when_mended(
 def test_shards_lead_side_by_side_and_a_policy_moves_with_its_label(cluster, namespace, prometheus, planner, apply):
     def shard(name):
         options = f"--namespace={namespace}", f"--selector=shard={name}", f"--lease={namespace}/{name}"
-        return Planner(cluster.kubeconfig, prometheus.url, *options, interval="200ms")
+        return ForkedPlanner(cluster.kubeconfig, prometheus.url, *options, interval="200ms")
 
     apply(labels={"shard": "a"})
     with shard("a") as a, shard("b") as b:
@@ -127,7 +127,7 @@ def test_shards_lead_side_by_side_and_a_policy_moves_with_its_label(cluster, nam
 def test_a_dry_run_writes_nothing_at_all(cluster, namespace, prometheus, policy_crd, apply):
     apply(labels={})
     options = "--dry-run", f"--namespace={namespace}", f"--lease={namespace}/planner"
-    with Planner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
+    with ForkedPlanner(cluster.kubeconfig, prometheus.url, *options, interval="200ms") as planner:
         wait_for(lambda: planner.gauge("desired_replicas") == 2, "a decision")
         planner.wait_cycles(2)
     assert replicas_of(cluster, namespace) == 1

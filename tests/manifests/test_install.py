@@ -17,7 +17,7 @@ import yaml
 
 from tests.stack import ROOT, Alertmanager, Cluster, Prometheus, run, wait_for
 from tests.stack.kubelet import Kubelet
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import Serving
 
 PATIENCE_S = 120
@@ -73,7 +73,7 @@ def planners(cluster, prometheus):
             command, *arguments = pod["spec"]["containers"][0]["args"]
             assert command == "run"
             # Planner puts a loopback address in place of the chart's --listen.
-            planners.append(stack.enter_context(Planner(kubeconfig, prometheus.url, *arguments)))
+            planners.append(stack.enter_context(ForkedPlanner(kubeconfig, prometheus.url, *arguments)))
         for planner in planners:
             planner.wait_cycles(1)
         prometheus.set_targets([(f"127.0.0.1:{each.port}", {"job": "sla-planner"}) for each in planners], "planners")

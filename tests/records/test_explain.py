@@ -15,7 +15,7 @@ from tests.records.planner_run import PlannerRun
 from tests.stack import free_port, wait_for
 from tests.stack.faults import Fault, FaultProxy
 from tests.stack.kubelet import Kubelet
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import Serving
 
 
@@ -150,7 +150,9 @@ def test_a_running_planner_is_explained_and_its_record_replays_across_a_restart(
     with Kubelet(cluster, namespace), Serving(cluster, prometheus, namespace, rate_per_s=8) as serving:
         serving.wait_until_scraped()
         for _ in range(2):
-            with Planner(cluster.kubeconfig, prometheus.url, "--record", path, policies=[serving.policy()]) as planner:
+            with ForkedPlanner(
+                cluster.kubeconfig, prometheus.url, "--record", path, policies=[serving.policy()]
+            ) as planner:
                 planner.wait_cycles(8)
                 wait_for(lambda: " requests/s" in invoke("explain", "--url", planner.url).output, "a reading")
                 page = invoke("explain", "llama", "--url", f"127.0.0.1:{planner.port}").output

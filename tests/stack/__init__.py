@@ -1,11 +1,11 @@
 """Real servers on loopback, for tests and benchmarks. `python -m tests.stack` fetches them all."""
 
-from tests.stack._alertmanager import Alertmanager
-from tests.stack._certificates import Certificates
-from tests.stack._cluster import Cluster, deployment
-from tests.stack._install import ROOT, Unavailable, binary, shared_data
-from tests.stack._process import Process, free_port, run, wait_for
-from tests.stack._prometheus import BASIC_AUTH, FLAVORS, Prometheus
+from tests.stack.alertmanager import Alertmanager
+from tests.stack.certificates import Certificates
+from tests.stack.cluster import Cluster, deployment
+from tests.stack.install import ROOT, Unavailable, binary, shared_data
+from tests.stack.process import Process, free_port, run, wait_for
+from tests.stack.prometheus import BASIC_AUTH, FLAVORS, Prometheus
 
 __all__ = [
     "BASIC_AUTH",

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.stack._install import BUNDLES, Unavailable, in_ci
+from tests.stack.install import BUNDLES, Unavailable, in_ci
 
 failed = False
 for bundle in BUNDLES:

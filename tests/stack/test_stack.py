@@ -8,18 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.stack import ROOT, Process, Unavailable, _install, wait_for
+from tests.stack import ROOT, Process, Unavailable, install, wait_for
 
 
 @pytest.fixture
 def _empty_stack(tmp_path, monkeypatch):
-    monkeypatch.setattr(_install, "STACK", tmp_path)
+    monkeypatch.setattr(install, "STACK", tmp_path)
 
 
 @pytest.mark.usefixtures("_empty_stack")
 def test_concurrent_callers_fetch_once():
     fetches = []
-    bundle = _install.Bundle("tool", {}, fetches.append)
+    bundle = install.Bundle("tool", {}, fetches.append)
     with ThreadPoolExecutor(8) as pool:
         folders = set(pool.map(lambda _: bundle.ensure(), range(32)))
     assert fetches == list(folders)
@@ -33,7 +33,7 @@ def test_a_failed_fetch_gives_its_reason_and_is_tried_again_only_on_request():
         attempts.append(folder)
         raise OSError("no route")
 
-    bundle = _install.Bundle("tool", {"tool": "bin/tool"}, fetch)
+    bundle = install.Bundle("tool", {"tool": "bin/tool"}, fetch)
     for retry, expected_attempts in [(False, 1), (False, 1), (True, 2)]:
         with pytest.raises(Unavailable, match="cannot fetch tool: no route"):
             bundle.ensure(retry)

@@ -8,8 +8,8 @@ import requests
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.stack._certificates import Certificates
-from tests.stack._process import Server, free_port, run, wait_for
+from tests.stack.certificates import Certificates
+from tests.stack.process import Server, free_port, run, wait_for
 
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,serviceaccount-token,namespace,garbagecollector"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from generate._schema import Schema, policy_schema
+from generate.schema import Schema, policy_schema
 from sla_planner.policy import Component, Role
 from sla_planner.policy.schema import COMPOSITE_KINDS
 from sla_planner.policy.values import LONGEST_DURATION_S, SHORTEST_LATENCY_S

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from generate._schema import Schema, policy_schema
+from generate.schema import Schema, policy_schema
 from sla_planner import metrics, yaml_documents
 from sla_planner.telemetry.engines import load_engines
 

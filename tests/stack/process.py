@@ -13,7 +13,7 @@ from pathlib import Path
 
 import requests
 
-from tests.stack._install import Unavailable, binary, require_servers
+from tests.stack.install import Unavailable, binary, require_servers
 
 # Below Linux's ephemeral range, so that no outgoing connection takes a port while its server restarts.
 PORTS = range(15000, 32000)
@@ -76,7 +76,7 @@ class Process:
         self._argv = [str(arg) for arg in argv]
         self._env = {**os.environ, **(env or {})}
         self._cwd = cwd
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._log = tempfile.NamedTemporaryFile("a+b", prefix="log-")  # noqa: SIM115
         self._child = None
 
     def __enter__(self):
@@ -159,6 +159,10 @@ class Server:
     def __exit__(self, *_):
         self.stop(signal.SIGKILL)
         self._temporary.cleanup()
+
+    def __getstate__(self):
+        """A copy for another process can call the server, but neither stops it nor removes its folder."""
+        return vars(self) | {"_temporary": None, "_processes": []}
 
     def start(self):
         raise NotImplementedError

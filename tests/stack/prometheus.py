@@ -5,7 +5,7 @@ from pathlib import Path
 
 import requests
 
-from tests.stack._process import Server, run
+from tests.stack.process import Server, run
 
 FLAVORS = ("prometheus2", "prometheus3", "victoriametrics")
 BASIC_AUTH = ("planner", "correct-horse")

@@ -1,6 +1,6 @@
 """What keeps the chart and the plain manifests in step with their sources."""
 
-from generate._crd import HEADER
+from generate.crd import HEADER
 from tests.stack import ROOT, run
 
 _HELM_LINES = ("# Source:", "helm.sh/chart:", "app.kubernetes.io/managed-by:")

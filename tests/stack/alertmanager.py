@@ -2,8 +2,8 @@
 
 import json
 
-from tests.stack._install import binary
-from tests.stack._process import Server
+from tests.stack.install import binary
+from tests.stack.process import Server
 
 
 class Alertmanager(Server):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from grafana_foundation_sdk.models.common import LineInterpolation
 
-from generate import _panels as panels
-from generate._panels import Column, Line, Panel, graph, number, timeline
+from generate import panels
+from generate.panels import Column, Line, Panel, graph, number, timeline
 
 _POLICY_UID = "sla-planner-policy"
 _NAME = "{{policy_namespace}}/{{policy}}"
