@@ -11,8 +11,8 @@ import pytest
 from sla_planner.exporter import Exporter
 from sla_planner.metrics import POLICY_METRICS, PROCESS_METRICS
 from sla_planner.planning import Reason
-from tests.exporter.test_exporter import MIXED, MIXED_POLICY
 from tests.stack import ROOT, Prometheus, binary
+from tests.test_exporter import MIXED, MIXED_POLICY
 
 # The schema takes any string for a unit, so a misspelt one would pass it.
 UNITS = {"none", "locale", "percentunit", "s", "reqps", "opm", "si:tok/s"}

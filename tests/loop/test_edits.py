@@ -120,7 +120,9 @@ def test_a_removed_variant_is_reported_across_restarts_until_it_is_scaled(cluste
         assert replicas_of(cluster, namespace, "a100") == 3
         set_replicas(cluster, namespace, "a100", 0)
         cluster.apply(with_variants("h100", "l4"))
-        wait_for(lambda: "leftBehind" not in cluster.get("slapolicy", "llama", namespace)["status"], "the list to go")
+        wait_for(
+            lambda: "leftBehind" not in cluster.request("GET", policy_path(namespace)).json()["status"], "it to go"
+        )
         assert planner.gauge("note", reason="ReplicasLeftBehind") is None
 
 

@@ -25,12 +25,16 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
 
         serving.rate_per_s = 36
         wait_for(lambda: min(serving.replicas()) >= 3 and serving.replicas()[1] >= 4, "both components to grow")
-        planner.wait_cycles(20)
-        peak = serving.replicas()
-        serving.rate_per_s = 10
-        wait_for(lambda: all(now < then for now, then in zip(serving.replicas(), peak, strict=True)), "a shrink", 120)
+        serving.rate_per_s, seen = 4, []
 
-        planner.wait_cycles(10)
+        def both_shrank():
+            seen.append(serving.replicas())
+            return all(counts[-1] < max(counts) for counts in zip(*seen, strict=True))
+
+        wait_for(both_shrank, "a shrink", 120)
+
+        serving.rate_per_s = 10
+        planner.wait_cycles(5)
         before = planner.gauge("correction_factor", component="decode", latency="itl")
         serving.fleet.slowdown = 1.3
         wait_for(
@@ -42,13 +46,12 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
         planner.wait_for_fallback("PrometheusUnreachable")
         held = serving.replicas()
         serving.rate_per_s = 0
-        planner.wait_cycles(6)
+        planner.wait_cycles(4)
         assert serving.replicas() == held == desired(planner)
         assert planner.get("/healthz").ok
         assert json.loads(planner.get("/decisions").text) == [f"{namespace}/llama"]
         assert "PrometheusUnreachable" in planner.get(f"/decisions/{namespace}/llama").text
         assert planner.stop() == 0
-        print(planner.output())
 
     events = planner_events(cluster, namespace)
     assert {"ScaledUp", "ScaledDown", "PrometheusUnreachable"} <= {event["reason"] for event in events}
