@@ -85,9 +85,8 @@ def cluster(request):
 
 @pytest.fixture
 def namespace(cluster):
-    name = cluster.new_namespace()
-    yield name
-    cluster.request("DELETE", f"/api/v1/namespaces/{name}")
+    """It is never deleted: with no kubelet its pods would stay, and the controller would sweep it again and again."""
+    return cluster.new_namespace()
 
 
 @pytest.fixture(scope="session")
