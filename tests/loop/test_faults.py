@@ -39,7 +39,7 @@ def running(cluster):
         kubeconfig = cluster.service_account_kubeconfig(namespace, "planner", server=api.url)
         policies = [model.policy(scaleDownDelay="1s") for model in (llama, mistral)]
         with ForkedPlanner(
-            kubeconfig, metrics.url, "--prometheus-timeout=2s", policies=policies, interval="500ms", constants=CONSTANTS
+            kubeconfig, metrics.url, "--prometheus-timeout=2s", policies=policies, interval="300ms", constants=CONSTANTS
         ) as planner:
             yield SimpleNamespace(
                 planner=planner,
