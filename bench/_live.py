@@ -1,4 +1,4 @@
-"""What the live benchmarks share: a new user's first commands, and claims about a finished run.
+"""For `live_vllm`: a new user's first commands, and claims about a finished run.
 
 A claim is a pair: whether it holds, and a sentence with the measured figures.
 """

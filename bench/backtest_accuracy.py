@@ -11,11 +11,12 @@ import argparse
 import math
 import sys
 
-from bench.fleet_fidelity import referee, trace_of
+from bench.fleet_fidelity import referee, setup_of, trace_of
 from sla_planner.profiles import load_profile
 from sla_planner.simulation.fleet.interface import Hardware
-from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.studies.simulate import Plan, simulate
+from sla_planner.simulation.fleet.requests import RequestFleet, Router
+from sla_planner.simulation.run import no_progress
+from sla_planner.simulation.simulate import simulate
 from sla_planner.simulation.traffic.trace_files import TraceFile
 from tests.simulation.histories import backtest_of
 
@@ -28,15 +29,12 @@ def check(number, size):
     case = referee("draw").draw(number)
     scenario = case.scenario
     profile, trace = load_profile(scenario.hardware.folder), trace_of(scenario)
-    objective, gpus = (scenario.ttft_s, scenario.itl_s, scenario.attainment), scenario.hardware.gpus_per_replica
-    plan = Plan(*objective, "aggregated" in scenario.start, gpus, scenario.startup_s, scenario.max_replicas)
-    truth = simulate(TraceFile(case.title, trace), profile, plan)
-    ran = {key: math.ceil(size * count) for key, count in truth.alternatives["fixed"].outcome.peak_replicas.items()}
-    fleet = RequestFleet(trace, dict.fromkeys(ran, Hardware(profile)), SCRAPE_S)
-    inferred = backtest_of(plan.setup("league"), fleet, ran)
-    errors = [
-        inferred.alternatives[key].outcome.gpu_hours / truth.alternatives[key].outcome.gpu_hours for key in OPTIONS
-    ]
+    setup = setup_of("league", scenario)
+    profiles, file = dict.fromkeys(setup.workloads, profile), TraceFile(case.title, trace)
+    truth = simulate(profiles, file, setup_of("simulation", scenario), Router.ROUND_ROBIN, no_progress)
+    ran = {key: math.ceil(size * count) for key, count in truth.options["fixed"].peak_replicas.items()}
+    inferred = backtest_of(setup, RequestFleet(trace, dict.fromkeys(ran, Hardware(profile)), SCRAPE_S), ran)
+    errors = [inferred.options[key].gpu_hours / truth.options[key].gpu_hours for key in OPTIONS]
     low, high = inferred.error_range
     held = all(low <= 1 / error <= high for error in errors)
     cells = " | ".join(f"{error - 1:+.0%}" for error in errors)

@@ -21,9 +21,8 @@ from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.rivals import describe_counts, hold
 from sla_planner.simulation.run import no_progress, run, run_planner
-from sla_planner.simulation.studies.simulate import Plan
+from sla_planner.simulation.setup import Setup, describe_counts
 from sla_planner.simulation.traffic.demand import Trace
 
 REFEREE = Path(__file__).resolve().parents[2] / "shared" / "referee"
@@ -48,26 +47,23 @@ def trace_of(scenario):
     return Trace(arrival_s.copy(), input_tokens.astype(int), output_tokens.astype(int))
 
 
+def setup_of(name, scenario):
+    fields = {key: getattr(scenario, key) for key in ("ttft_s", "itl_s", "attainment", "startup_s", "max_replicas")}
+    fields["gpus_per_replica"] = scenario.hardware.gpus_per_replica
+    return Setup.drafted(name, "aggregated" in scenario.start, **fields)
+
+
 def pairs(scenario, with_planner):
     """For each fleet: its name, our outcome and the referee's score."""
     cluster, requests = referee("cluster"), scenario.requests(np.random.default_rng(0))
     best = {Role(role): count for role, count in scenario.start.items()}
-    plan = Plan(
-        scenario.ttft_s,
-        scenario.itl_s,
-        scenario.attainment,
-        Role.AGGREGATED in best,
-        scenario.hardware.gpus_per_replica,
-        scenario.startup_s,
-        scenario.max_replicas,
-    )
-    setup = plan.setup("fidelity")
+    setup = setup_of("fidelity", scenario)
     service = RequestFleet(
         trace_of(scenario), dict.fromkeys(best, Hardware(load_profile(scenario.hardware.folder))), INTERVAL_S
     )
     for fleet in (best, *(best | {role: count - 1} for role, count in best.items())):
         theirs = cluster.simulate(replace(scenario, start=fleet), requests, None)
-        yield describe_counts(fleet), run(setup, service, fleet, hold), theirs
+        yield describe_counts(fleet), run(setup, service, fleet), theirs
     if with_planner:
         observer = cluster.Observer(scenario, make_policy(referee("run").Brief.of(scenario)))
         ours, _ = run_planner(setup, service, best, no_progress)

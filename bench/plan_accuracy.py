@@ -15,44 +15,42 @@ from itertools import product
 import numpy as np
 
 from bench.variants import hardware_of, profile_of
+from sla_planner.simulation.capacity import Answer, Capacity, plan
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.rivals import Rivals, hold
+from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress, run
-from sla_planner.simulation.studies.backtest import calibrated
-from sla_planner.simulation.studies.capacity import Questions, plan_from_history, plan_from_profiles
-from sla_planner.simulation.studies.simulate import Plan
-from sla_planner.simulation.traffic.demand import Demand, generate_trace
-from tests.simulation.histories import scraped
+from sla_planner.simulation.traffic.demand import Demand, generate_trace, poisson_arrivals_s
+from tests.simulation.histories import calibration_of
+from tests.simulation.small import setup_of
 
 TOTAL_S, SCRAPE_S = 1800, 15
 TRAFFIC = {"chat": (10, 1000, 250), "documents": (4, 3000, 150)}  # requests a second, input and output tokens
-OBJECTIVES = {"h100x4": (1.5, 0.06), "a100x4": (3.0, 0.09)}
+OBJECTIVES = {"h100x4": {"ttft_s": 1.5, "itl_s": 0.06}, "a100x4": {"ttft_s": 3.0, "itl_s": 0.09}}
 
 
 def check(name, kind, aggregated, from_history, rng):
     """Print the case's row, and return for each answer whether it is within the tolerance."""
     rate, *lengths = TRAFFIC[kind]
-    setup, seconds = Plan(*OBJECTIVES[name], aggregated=aggregated).setup("plan"), np.arange(TOTAL_S)
+    setup, seconds = setup_of(aggregated, **OBJECTIVES[name]), np.arange(TOTAL_S)
     shape = 1 + 0.4 * from_history * np.sin(2 * np.pi * seconds / TOTAL_S)
 
     def fleet_at(rate_per_s):
-        counts = rng.poisson(rate_per_s * shape)
-        trace = generate_trace(rng, np.sort(np.repeat(seconds, counts) + rng.random(counts.sum())), *lengths)
+        trace = generate_trace(rng, poisson_arrivals_s(rng, rate_per_s * shape), *lengths)
         return RequestFleet(trace, dict.fromkeys(setup.workloads, hardware_of(name)), SCRAPE_S)
 
     fleets = fleet_at(rate), fleet_at(2 * rate)
-    true = [Rivals(setup, fleet, no_progress).best_fixed().levels for fleet in fleets]
+    true = [Rivals(setup, fleet, no_progress).best_fixed().peak_replicas for fleet in fleets]
     if from_history:
         ran = {key: math.ceil(1.5 * count) for key, count in true[0].items()}
-        calibration = calibrated(setup, scraped(fleets[0], ran), SCRAPE_S, no_progress)
-        plan = plan_from_history(calibration, setup, Questions(), no_progress)
+        capacity = Capacity.of_history(calibration_of(setup, fleets[0], ran), no_progress)
     else:
         profiles = dict.fromkeys(setup.workloads, profile_of(name))
-        plan = plan_from_profiles(profiles, setup, Demand.steady(rate, *lengths), Questions(), no_progress)
-    pairs = [(answer.gpus, sum(counts.values())) for answer, counts in zip(plan.traffic, true, strict=True)]
-    (most,) = plan.limits
-    below, above = (run(setup, fleet_at(most.requests_per_s * f), most.replicas, hold).attainment for f in (0.9, 1.1))
-    marks = ", ".join(answer.question for answer in (*plan.traffic, most) if answer.extrapolated)
+        capacity = Capacity.of_profiles(profiles, Demand.steady(rate, *lengths), no_progress)
+    data = plan(capacity, setup, times=[2], rates_per_s=[], gpu_budgets=[]).data
+    *traffic, most = (Answer(**fields) for fields in data["traffic"] + data["limits"])
+    pairs = [(answer.gpus, sum(counts.values())) for answer, counts in zip(traffic, true, strict=True)]
+    below, above = (run(setup, fleet_at(most.requests_per_s * f), most.replicas).attainment for f in (0.9, 1.1))
+    marks = ", ".join(answer.question for answer in (*traffic, most) if answer.extrapolated)
     print(
         f"| {name}, {kind}, {'aggregated' if aggregated else 'prefill and decode'} "
         f"| {'History' if from_history else 'Profile'} | {' | '.join(f'{said} for {real}' for said, real in pairs)} "

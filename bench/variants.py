@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sla_planner.planning import Workload
 from sla_planner.policy import parse_policy
 from sla_planner.profiles import load_profile
 from sla_planner.simulation.fleet.interface import Hardware
@@ -101,7 +102,8 @@ def serve(names, router, seed, turns, caps=(), left=()):
     def room(key, offset_s):
         return dict(left).get(types[key], MAX_REPLICAS) if LOSS_S[0] <= offset_s < LOSS_S[1] else MAX_REPLICAS
 
-    setup = Setup(policy, {key: GPUS[name] for key, name in types.items()}, dict.fromkeys(types, STARTUP_S), room=room)
+    found = {key: Workload(0, 0, gpus_per_replica=GPUS[name], startup_s=STARTUP_S) for key, name in types.items()}
+    setup = Setup(policy, found, room=room)
     fleet = RequestFleet(traffic(seed, turns), {k: hardware_of(name) for k, name in types.items()}, INTERVAL_S, router)
     start = {key: START[name] * (name == names[0]) for key, name in types.items()}
     outcome, _ = run_planner(setup, fleet, start, no_progress)

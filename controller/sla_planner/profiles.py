@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -44,42 +45,30 @@ def _find(folder: Path, phase: str) -> Path:
 def _read_columns(path: Path, *names: str) -> list[NDArray[np.float64]]:
     """Columns of equal length, each holding positive numbers."""
     try:
-        fields = _read_archive(path, names) if path.suffix == ".npz" else _read_json(path)
+        fields = _read_fields(path, names)
     except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not a Dynamo profile: {error}; copy it again from the profiler") from error
-    columns = [_column(path, name, fields) for name in names]
+    columns = []
+    for name in names:
+        if name not in fields:
+            raise InputError(f"{path} has no {name}; copy it again from the profiler")
+        column = np.empty(0)
+        with suppress(TypeError, ValueError, OverflowError):
+            column = np.array(fields[name], dtype=float, ndmin=1)
+        if column.ndim != 1 or not column.size or not np.all(np.isfinite(column) & (column > 0)):
+            raise InputError(f"{path}: {name} must hold positive numbers only; remove the measurements that failed")
+        columns.append(column)
     if len({len(column) for column in columns}) > 1:
         raise InputError(f"{path}: {', '.join(names)} differ in length; each needs one value for each measurement")
     return columns
 
 
-def _column(path: Path, name: str, fields: dict[str, object]) -> NDArray[np.float64]:
-    if name not in fields:
-        raise InputError(f"{path} has no {name}; copy it again from the profiler")
-    try:
-        column = np.atleast_1d(np.array(fields[name], dtype=float))
-    except (TypeError, ValueError, OverflowError):
-        column = np.empty(0)
-    if column.ndim != 1 or not column.size or not np.all(np.isfinite(column) & (column > 0)):
-        raise InputError(f"{path}: {name} must hold positive numbers only; remove the measurements that failed")
-    return column
-
-
-def _read_archive(path: Path, names: tuple[str, ...]) -> dict[str, object]:
-    with zipfile.ZipFile(path) as archive:
-        _check_size(sum(member.file_size for member in archive.infolist()))
-    with np.load(path, allow_pickle=False) as arrays:
-        return {name: arrays[name] for name in names if name in arrays}
-
-
-def _read_json(path: Path) -> dict[str, object]:
-    _check_size(path.stat().st_size)
-    fields = json.loads(path.read_bytes())
-    if not isinstance(fields, dict):
-        raise ValueError("it does not hold a JSON object")
-    return fields
-
-
-def _check_size(size_bytes: int) -> None:
-    if size_bytes > _MAX_BYTES:
-        raise ValueError(f"it holds more than {_MAX_BYTES >> 20} MiB")
+def _read_fields(path: Path, names: tuple[str, ...]) -> dict[str, object]:
+    if path.suffix == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) <= _MAX_BYTES:
+                with np.load(path, allow_pickle=False) as arrays:
+                    return {name: arrays[name] for name in names if name in arrays}
+    elif path.stat().st_size <= _MAX_BYTES:
+        return fields if isinstance(fields := json.loads(path.read_bytes()), dict) else {}
+    raise ValueError(f"it holds more than {_MAX_BYTES >> 20} MiB")

@@ -10,12 +10,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.small import poisson_trace, write_trace
 from tests.stack import ROOT
 
 UV = Path(sys.executable).with_name("uv")
 PACKAGED = ("pyproject.toml", "README.md", "LICENSE", ".gitignore")
 
-pytestmark = pytest.mark.skipif(not UV.exists(), reason="scripts/setup installs uv, which this needs")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not UV.exists(), reason="it needs uv, from scripts/setup"),
+]
 
 
 def run(*argv, cwd):
@@ -61,10 +65,12 @@ def reuse_bytecode(programs):
             shutil.copytree(cache, target)
 
 
-def test_the_wheel_runs_the_demo_and_writes_its_report(repository, programs, tmp_path):
+def test_the_wheel_runs_a_simulation_and_writes_its_report(repository, programs, tmp_path):
     run(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, cwd=repository)
     install(programs, *tmp_path.glob("*.whl"))
-    result = json.loads(run(programs / "sla-planner", "demo", "--json", "--report", "report.html", cwd=tmp_path))
+    trace = write_trace(tmp_path, poisson_trace((60, 1)))
+    options = "--profile", "demo", "--ttft", "2s", "--json", "--report", "report.html"
+    result = json.loads(run(programs / "sla-planner", "simulate", trace, *options, cwd=tmp_path))
     assert result["planner"]["gpu_hours"] > 0
     assert "<svg" in (tmp_path / "report.html").read_text()
 

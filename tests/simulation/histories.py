@@ -8,10 +8,12 @@ import numpy as np
 
 from sla_planner.planning import Snapshot, Workload
 from sla_planner.policy import Role
+from sla_planner.simulation.backtest import backtest
+from sla_planner.simulation.calibration import calibrate
 from sla_planner.simulation.fleet.interface import Counters, Hardware
 from sla_planner.simulation.run import no_progress
-from sla_planner.simulation.studies.backtest import calibrated, compare
-from sla_planner.simulation.traffic.demand import Trace, generate_trace
+from sla_planner.simulation.traffic.demand import Trace, generate_trace, poisson_arrivals_s
+from sla_planner.simulation.traffic.recorded import Recording
 from sla_planner.telemetry.readings.scrapes import ScrapeReader
 from tests.stack.exposition import ExposedFleet
 
@@ -22,9 +24,8 @@ def daily_trace(days, peak_per_s, input_tokens, output_tokens):
     """Poisson arrivals whose rate falls to a fifth of the peak each night."""
     rng = np.random.default_rng(0)
     seconds = np.arange(round(days * DAY_S))
-    counts = rng.poisson(peak_per_s * (0.6 - 0.4 * np.cos(2 * np.pi * seconds / DAY_S)))
-    arrival_s = np.sort(np.repeat(seconds, counts) + rng.random(counts.sum()))
-    return generate_trace(rng, arrival_s, input_tokens, output_tokens)
+    rates_per_s = peak_per_s * (0.6 - 0.4 * np.cos(2 * np.pi * seconds / DAY_S))
+    return generate_trace(rng, poisson_arrivals_s(rng, rates_per_s), input_tokens, output_tokens)
 
 
 def scraped(fleet, replicas):
@@ -39,9 +40,13 @@ def scraped(fleet, replicas):
     return snapshots[:-1]
 
 
+def calibration_of(setup, fleet, replicas):
+    return calibrate(setup.policy, Recording(setup.policy, scraped(fleet, replicas), fleet.interval_s), no_progress)
+
+
 def backtest_of(setup, fleet, replicas):
     """What `backtest` makes of a fixed fleet's metrics."""
-    return compare(setup, calibrated(setup, scraped(fleet, replicas), fleet.interval_s, no_progress), no_progress)
+    return backtest(setup, calibration_of(setup, fleet, replicas), no_progress)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import numpy as np
 from sla_planner.planning import DecodePoint, PrefillPoint, Profile
 from sla_planner.policy import Role
 from sla_planner.simulation.fleet.interface import Hardware
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.setup import Setup
 from sla_planner.simulation.traffic.demand import generate_trace
 
 PREFILL, DECODE, AGGREGATED = Role.PREFILL, Role.DECODE, Role.AGGREGATED
@@ -18,6 +20,16 @@ PROFILE = Profile(
     kv_capacity_tokens=100_000,
 )
 HARDWARE = Hardware(PROFILE)
+
+
+def setup_of(aggregated=False, **fields):
+    return Setup.drafted("test", aggregated, **{"gpus_per_replica": 1, "startup_s": 120, "max_replicas": 256} | fields)
+
+
+def aggregated(trace, **fields):
+    """A setup with one component, and its fleet."""
+    setup = setup_of(aggregated=True, **{"ttft_s": 0.6, "itl_s": 0.04, "startup_s": 30} | fields)
+    return setup, RequestFleet(trace, {AGGREGATED: HARDWARE}, 15)
 
 
 def slower(profile, prefill, decode):

@@ -10,15 +10,9 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from sla_planner.cli.options import (
-    allow_metrics_option,
-    kubeconfig_option,
-    namespace_option,
-    option,
-    parse_lease,
-    profile_dir_option,
-    prometheus_options,
-)
+from sla_planner.cli import options as shared
+from sla_planner.cli.options import FILE, option, parse_lease
+from sla_planner.words import duration, printable
 
 if TYPE_CHECKING:
     from sla_planner.checks import Check
@@ -29,13 +23,13 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": None}
 
 @click.command()
 @click.argument("name", required=False)
-@option("policy", "A file of policies to check, in place of NAME.", type=click.Path(path_type=Path), metavar="FILE")
-@namespace_option
-@kubeconfig_option
-@prometheus_options
-@profile_dir_option
+@option("policy", "A file of policies to check, in place of NAME.", type=FILE)
+@shared.namespace_option
+@shared.kubeconfig_option
+@shared.prometheus_options
+@shared.profile_dir_option
 @option("lease", "The planner's --lease, to check that it may be held.", callback=parse_lease, metavar="NAMESPACE/NAME")
-@allow_metrics_option
+@shared.allow_metrics_option
 @option("show-queries", "Print each signal's PromQL. By default, only that of a failed check.", is_flag=True)
 @option("json", "Print the checks as JSON.", "as_json", is_flag=True)
 def doctor(
@@ -83,8 +77,6 @@ def doctor(
 
 
 def _print(checks: list["Check"], show_queries: bool) -> None:
-    from sla_planner.words import printable
-
     width = max(len(check.name) for check in checks) + 2
     indent = " " * (8 + width)
     for policy, group in groupby(checks, key=lambda check: check.policy):
@@ -102,14 +94,14 @@ def _print(checks: list["Check"], show_queries: bool) -> None:
 
 def _finding(check: "Check") -> str:
     reason = f"{check.reason}: " if check.reason and check.fix else ""
-    age = "" if check.age_s is None else f", {check.age_s:.0f} s old"
+    age = "" if check.age_s is None else f", {duration(round(check.age_s))} old"
     return f"{reason}{check.detail}" + (f" ({check.series} series{age})" if check.query else "")
 
 
 @click.command()
-@namespace_option
-@kubeconfig_option
-@prometheus_options
+@shared.namespace_option
+@shared.kubeconfig_option
+@shared.prometheus_options
 def init(namespace: str | None, kubeconfig: Path | None, prometheus: "Connection") -> None:
     """Write a policy from what is running.
 

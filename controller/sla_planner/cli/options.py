@@ -4,11 +4,16 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., None])
+if TYPE_CHECKING:
+    from sla_planner.telemetry.prometheus.connection import Connection
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+FILE = click.Path(dir_okay=False, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
@@ -30,16 +35,20 @@ class Duration(click.ParamType[float]):
         return seconds
 
 
-def option(name: str, text: str, *aliases: str, **settings: Any) -> Callable[[Command], Command]:
+def option(name: str, text: str, *aliases: str, **settings: Any) -> Decorator:
     """An option that can also come from the variable of its name."""
     variable = f"SLA_PLANNER_{name.upper().replace('-', '_')}"
     return click.option(f"--{name}", *aliases, envvar=variable, help=text, **settings)
 
 
+def together(*options: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
 kubeconfig_option = option(
     "kubeconfig",
     "The cluster's kubeconfig. By default $KUBECONFIG, or the ServiceAccount of the pod that this runs in.",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=EXISTING_FILE,
 )
 
 
@@ -114,60 +123,58 @@ class _Pair(click.ParamType[tuple[str, str]]):
         return value[:at].strip(), value[at + 1 :].strip()
 
 
-def _option(name: str, text: str, **settings: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return option(f"prometheus-{name}", text, **settings)
+def connection_options(required: bool) -> Decorator:
+    """The options that `connection_of` reads."""
+
+    def one(name: str, text: str, **settings: Any) -> Decorator:
+        return option(f"prometheus-{name}", text, **settings)
+
+    return together(
+        one("url", "Prometheus's address, with any path prefix.", required=required, metavar="URL"),
+        one("auth", "Sign in to this cloud's managed Prometheus.", type=click.Choice(["aws", "google", "azure"])),
+        one("aws-region", "The workspace's region, if the URL does not name it.", metavar="REGION"),
+        one("token-file", "A bearer token, read again for each query.", type=FILE),
+        one("username", "The user for basic authentication.", metavar="NAME"),
+        one("password-file", "That user's password, read again for each query.", type=FILE),
+        one("ca-file", "The CA that signed Prometheus's certificate.", type=FILE),
+        one("cert-file", "A client certificate.", type=FILE),
+        one("key-file", "The client certificate's key.", type=FILE),
+        one("insecure", "Do not verify Prometheus's certificate.", is_flag=True),
+        one("header", "Send a header, such as a tenant's. Repeatable.", type=_Pair(":=", "NAME:VALUE"), multiple=True),
+        one("param", "Send a query parameter. Repeatable.", type=_Pair("=", "NAME=VALUE"), multiple=True),
+        one("matcher", "In a shared store, read only these series. Repeatable.", metavar="LABEL=VALUE", multiple=True),
+        one("timeout", "How long a cycle waits for Prometheus.", default="10s", type=Duration("100ms", "1h")),
+        one("delay", "Read this far in the past, for a store that lags.", default="0s", type=Duration("0s", "1h")),
+        option("engine-file", "A file that describes another engine's metrics. Repeatable.", type=FILE, multiple=True),
+    )
 
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_OPTIONS = (
-    _option("url", "Prometheus's address, with any path prefix.", required=True, metavar="URL"),
-    _option("auth", "Sign in to this cloud's managed Prometheus.", type=click.Choice(["aws", "google", "azure"])),
-    _option("aws-region", "The workspace's region, if the URL does not name it.", metavar="REGION"),
-    _option("token-file", "A bearer token, read again for each query.", type=_FILE),
-    _option("username", "The user for basic authentication.", metavar="NAME"),
-    _option("password-file", "That user's password, read again for each query.", type=_FILE),
-    _option("ca-file", "The CA that signed Prometheus's certificate.", type=_FILE),
-    _option("cert-file", "A client certificate.", type=_FILE),
-    _option("key-file", "The client certificate's key.", type=_FILE),
-    _option("insecure", "Do not verify Prometheus's certificate.", is_flag=True),
-    _option(
-        "header", "A header to send, such as a tenant's. Repeatable.", type=_Pair(":=", "NAME:VALUE"), multiple=True
-    ),
-    _option("param", "A query parameter to send. Repeatable.", type=_Pair("=", "NAME=VALUE"), multiple=True),
-    _option(
-        "matcher",
-        "Read only series with this label, in a store that several clusters share. Repeatable.",
-        metavar="LABEL=VALUE",
-        multiple=True,
-    ),
-    _option("timeout", "How long a cycle waits for Prometheus.", default="10s", type=Duration("100ms", "1h")),
-    _option("delay", "Read this far in the past, for a store that lags.", default="0s", type=Duration("0s", "1h")),
-    option("engine-file", "A file that describes another engine's metrics. Repeatable.", type=_FILE, multiple=True),
-)
+def connection_of(options: dict[str, Any]) -> "Connection":
+    """Takes the connection's options out of `options`."""
+    from sla_planner.telemetry.engines import load_engines
+    from sla_planner.telemetry.prometheus.connection import Connection
+
+    given = {
+        key.removeprefix("prometheus_"): options.pop(key) for key in list(options) if key.startswith("prometheus_")
+    }
+    load_engines(options["engine_file"])  # a bad file is bad usage
+    return Connection(
+        headers=dict(given.pop("header")),
+        params=given.pop("param"),
+        matchers=given.pop("matcher"),
+        timeout_s=given.pop("timeout"),
+        delay_s=given.pop("delay"),
+        engine_files=options.pop("engine_file"),
+        **given,
+    )
 
 
 def prometheus_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the `--prometheus-*` options, and pass them to `command` as one `prometheus: Connection`."""
+    """Add the connection's options, and pass them to `command` as one `prometheus: Connection`."""
 
     @functools.wraps(command)
-    def with_connection(*args: Any, **options: Any) -> Any:
-        from sla_planner.telemetry.engines import load_engines
-        from sla_planner.telemetry.prometheus.connection import Connection
+    def with_connection(**options: Any) -> Any:
+        connection = connection_of(options)
+        return command(prometheus=connection, **options)
 
-        names = [name for name in options if name.startswith("prometheus_")]
-        given = {name.removeprefix("prometheus_"): options.pop(name) for name in names}
-        connection = Connection(
-            headers=dict(given.pop("header")),
-            params=given.pop("param"),
-            matchers=given.pop("matcher"),
-            timeout_s=given.pop("timeout"),
-            delay_s=given.pop("delay"),
-            engine_files=options.pop("engine_file"),
-            **given,
-        )
-        load_engines(connection.engine_files)  # a bad file is bad usage
-        return command(*args, prometheus=connection, **options)
-
-    for add in reversed(_OPTIONS):
-        with_connection = add(with_connection)
-    return with_connection
+    return connection_options(required=True)(with_connection)

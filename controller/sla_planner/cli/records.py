@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sla_planner.cli.options import option
+from sla_planner.cli.options import FILE, option
+from sla_planner.words import format_time
 
 if TYPE_CHECKING:
     from sla_planner.records.replay import ReplayResult
@@ -17,31 +18,21 @@ if TYPE_CHECKING:
 _SHOWN_DIFFERENCES = 10
 
 
-def _parse_time(_context: click.Context, _option: click.Parameter, text: str | None) -> float:
-    if text is None:
-        return math.inf
+def _time_s(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text.removesuffix("UTC").strip())
     except ValueError:
-        raise click.BadParameter('write a time like "2026-03-01 14:05" (UTC) or 2026-03-01T15:05+01:00') from None
+        raise ValueError('write a time like "2026-03-01 14:05" (UTC) or 2026-03-01T15:05+01:00') from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 @click.command()
 @click.argument("policy", required=False)
 @option("url", "A running planner: its --listen address.", metavar="URL")
-@option(
-    "record", "Read a file from run --record, where there is no --url.", type=click.Path(path_type=Path), metavar="FILE"
-)
-@option(
-    "at",
-    'With --record, the decision in force at this time, such as "2026-03-01 14:05" (UTC).',
-    "at_s",
-    callback=_parse_time,
-    metavar="TIME",
-)
+@option("record", "Read a file from run --record, where there is no --url.", type=FILE)
+@option("at", 'With --record: a time, such as "2026-03-01 14:05" (UTC).', "at_s", type=_time_s, metavar="TIME")
 @option("json", "Print each record as a JSON line.", "as_json", is_flag=True)
-def explain(policy: str | None, url: str | None, record: Path | None, at_s: float, as_json: bool) -> None:
+def explain(policy: str | None, url: str | None, record: Path | None, at_s: float | None, as_json: bool) -> None:
     """Show why the last decision was what it was.
 
     Prints the readings, the forecast, the model and its correction, the expected misses around the chosen count, and
@@ -50,10 +41,10 @@ def explain(policy: str | None, url: str | None, record: Path | None, at_s: floa
     from sla_planner.records.explain import explain, fetch_records, find_records
     from sla_planner.records.files import encode_record
 
-    if url and at_s == math.inf:
+    if url and at_s is None:
         found = fetch_records(url, policy)
     elif record:
-        found = find_records(record, policy, at_s)
+        found = find_records(record, policy, math.inf if at_s is None else at_s)
     elif url:
         raise click.UsageError("a running planner keeps only its last decision; --at needs --record FILE")
     else:
@@ -66,12 +57,7 @@ def explain(policy: str | None, url: str | None, record: Path | None, at_s: floa
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@option(
-    "policy",
-    "What if: decide with these policies in place of the recorded ones of the same names.",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-)
+@option("policy", "What if: decide with these policies in place of the recorded ones of the same names.", type=FILE)
 @option("json", "Print the result as JSON.", "as_json", is_flag=True)
 def replay(files: tuple[Path, ...], policy: Path | None, as_json: bool) -> None:
     """Decide again from recorded inputs.
@@ -92,8 +78,6 @@ def replay(files: tuple[Path, ...], policy: Path | None, as_json: bool) -> None:
 
 
 def _print(result: "ReplayResult", what_if: bool) -> None:
-    from sla_planner.words import format_time
-
     for note in result.notes:
         click.echo(f"Note: {note}")
     for difference in result.differences[:_SHOWN_DIFFERENCES]:

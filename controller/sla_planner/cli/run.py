@@ -7,19 +7,8 @@ from typing import Any
 
 import click
 
-from sla_planner.cli.options import (
-    NAMESPACE,
-    Duration,
-    allow_metrics_option,
-    kubeconfig_option,
-    match,
-    option,
-    parse_grants,
-    parse_lease,
-    profile_dir_option,
-    prometheus_options,
-    split,
-)
+from sla_planner.cli import options as shared
+from sla_planner.cli.options import FILE, NAMESPACE, Duration, match, option, parse_grants, parse_lease, split
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -44,15 +33,9 @@ def _pools(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
 
 
 @click.command()
-@option(
-    "policy",
-    "A file of policies. Without it, the cluster's SLAPolicy resources are followed.",
-    "policy_file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-)
-@prometheus_options
-@kubeconfig_option
+@option("policy", "A file of policies. By default, the cluster's SLAPolicy resources.", "policy_file", type=FILE)
+@shared.prometheus_options
+@shared.kubeconfig_option
 @option("interval", "How often to decide.", "interval_s", default="15s", type=Duration("100ms", "1h"))
 @option(
     "listen",
@@ -93,21 +76,13 @@ def _pools(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dic
     callback=parse_grants,
     metavar="NAMESPACE=POOL",
 )
-@allow_metrics_option
-@profile_dir_option
-@option(
-    "record",
-    "Append each decision and its inputs, for replay.",
-    "record_file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-)
-@option(
-    "record-max-mb", "The most that FILE and the older FILE.1 take together.", type=click.IntRange(min=1), default=256
-)
+@shared.allow_metrics_option
+@shared.profile_dir_option
+@option("record", "Append each decision and its inputs, for replay.", "record_file", type=FILE)
+@option("record-max-mb", "The most that FILE and the older FILE.1 take together.", type=click.IntRange(1), default=256)
 @option("log-format", "How each line of the log is written.", type=click.Choice(["text", "json"]), default="text")
 def run(record_file: Path | None, record_max_mb: int, log_format: str, **options: Any) -> None:
-    """Keep each policy's replicas at the fewest that meet its objective."""
+    """Scale each policy's replicas to meet its objective."""
     for _, pool in options["allow_pools"]:
         if pool not in options["gpu_pools"]:
             raise click.UsageError(f"--allow-pool names {pool!r}, which is no pool; add --gpu-pool {pool}=GPUS")

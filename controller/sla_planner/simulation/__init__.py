@@ -1,1 +1,1 @@
-"""What the planner would do: simulated fleets, the traffic to feed them, the rivals to beat, and the report."""
+"""What the planner would do: simulated fleets, their traffic, the rivals, and the studies that the commands run."""

@@ -2,21 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import chain, count, permutations, product
+from itertools import chain, permutations, product
 from math import ceil, log
-
-import numpy as np
+from typing import NamedTuple
 
 from sla_planner.policy import Role, WorkloadId
 from sla_planner.simulation.fleet.interface import Fleet, Period
-from sla_planner.simulation.run import Autoscaler, Outcome, Progress, run, run_to_goal
-from sla_planner.simulation.setup import Counts, Setup, Totals, totals_of
+from sla_planner.simulation.run import Outcome, Progress, run
+from sla_planner.simulation.setup import Counts, Setup, Totals, describe_counts, totals_of
+from sla_planner.words import number
 
+# The defaults of Kubernetes's HPA.
 _SYNC_S = 15
 _TOLERANCE = 0.1
 _DOWN_WINDOW_S = 300
+
 _METRIC_WINDOW_S = 60  # the usual range in the PromQL that feeds one
 _NEAR_BEST = 0.01  # where no fleet meets the objective, the rivals aim this far below what the largest one attains
 _HPA_NOTCH = 1.05  # the ratio between neighbouring HPA targets that are tried
@@ -35,51 +37,32 @@ class HpaMetric(StrEnum):
         return period.arrivals * tokens / interval_s
 
 
+@dataclass
 class Hpa:
-    """A component's replicas fill its variants in `order`."""
+    setup: Setup
+    interval_s: float
+    metric: HpaMetric
+    targets: dict[Role, float]  # for each replica
+    order: Sequence[WorkloadId]  # in which a component's replicas fill its variants
 
-    def __init__(
-        self,
-        setup: Setup,
-        interval_s: float,
-        metric: HpaMetric,
-        targets: dict[Role, float],
-        order: Sequence[WorkloadId],
-    ) -> None:
-        self._setup, self._interval_s, self._metric, self._targets = setup, interval_s, metric, targets
-        self._order = order
-        self._values = {role: deque[float](maxlen=ceil(_METRIC_WINDOW_S / interval_s)) for role in targets}
-        self._proposals = {role: deque[int](maxlen=ceil(_DOWN_WINDOW_S / interval_s)) for role in targets}
+    def __post_init__(self) -> None:
+        self._values = {role: deque[float](maxlen=ceil(_METRIC_WINDOW_S / self.interval_s)) for role in self.targets}
+        self._proposals = {role: deque[int](maxlen=ceil(_DOWN_WINDOW_S / self.interval_s)) for role in self.targets}
 
     def __call__(self, index: int, period: Period | None, ready: Counts, desired: Counts) -> Counts:
         if period is None:
             return {}
         totals = {role: self._scale(role, period, max(count, 1)) for role, count in totals_of(desired).items()}
-        return self._setup.filled(totals, self._order)
+        return self.setup.filled(totals, self.order)
 
     def _scale(self, role: Role, period: Period, current: int) -> int:
         values, proposals = self._values[role], self._proposals[role]
-        values.append(self._metric.read(role, period, self._interval_s))
-        need = sum(values) / len(values) / self._targets[role]
+        values.append(self.metric.read(role, period, self.interval_s))
+        need = sum(values) / len(values) / self.targets[role]
         proposal = current if abs(need / current - 1) <= _TOLERANCE else ceil(need)
         proposals.extend((proposal,) if proposals else (current, proposal))
         stable = min(max(current, proposal), max(proposals))
-        return min(stable, max(current + 4, 2 * current) << (ceil(self._interval_s / _SYNC_S) - 1))
-
-
-@dataclass(frozen=True)
-class Rival:
-    outcome: Outcome
-    description: str
-    levels: Totals = field(default_factory=dict)  # replicas for a fixed fleet, notches for an HPA
-
-
-def describe_counts(replicas: Counts) -> str:
-    return " + ".join(f"{count} {key}" for key, count in replicas.items() if count or not key.variant)
-
-
-def hold(index: int, period: Period | None, ready: Counts, desired: Counts) -> Counts:
-    return {}
+        return min(stable, max(current + 4, 2 * current) << (ceil(self.interval_s / _SYNC_S) - 1))
 
 
 @dataclass(frozen=True)
@@ -87,9 +70,18 @@ class _Family:
     """Autoscalers that differ by one level for each component. Higher levels cost more and miss less."""
 
     name: str
-    make: Callable[[Totals], tuple[Counts, Autoscaler]]  # the fleet to start from, and what scales it
-    describe: Callable[[Totals], str]
+    run: Callable[[Fleet, Totals, float], Outcome]  # at these levels, and with this goal
     clamp: Callable[[Totals], Totals]
+
+
+class _Rival(NamedTuple):
+    levels: Totals  # replicas for a fixed fleet, notches for an HPA
+    outcome: Outcome
+
+
+def _cost(outcome: Outcome) -> tuple[float, float]:
+    """GPU-hours break a tie, as when the price is 0."""
+    return outcome.cost, outcome.gpu_hours
 
 
 class Rivals:
@@ -98,37 +90,36 @@ class Rivals:
     def __init__(self, setup: Setup, fleet: Fleet, progress: Progress, guide: Fleet | None = None) -> None:
         self._setup, self._fleet, self._progress, self._guide = setup, fleet, progress, guide
         self._goal = setup.objective.attainment
-        self._trials = count(1)
 
-    def cheapest_fixed(self, near: Counts | None = None) -> Rival | None:
+    def cheapest_fixed(self, near: Counts | None = None) -> Outcome | None:
         """None if no fleet within the replica limits meets the goal."""
         found = []
         for family in map(self._fixed_family, self._orders()):
             start = family.clamp(totals_of(near or dict.fromkeys(self._setup.workloads, 0)))
             guess = self._search(family, self._guide, start, 1) if self._guide else None
             found.append(self._search(family, self._fleet, guess.levels if guess else start, 1))
-        return min(filter(None, found), key=self._cost, default=None)
+        return min((each.outcome for each in found if each), key=_cost, default=None)
 
-    def best_fixed(self, near: Counts | None = None) -> Rival:
+    def best_fixed(self, near: Counts | None = None) -> Outcome:
         """Where the objective cannot be met, this lowers the goal, for the HPA too."""
         setup = self._setup
         most = totals_of({key: settings.max_replicas for key, settings in setup.workloads.items()})
         while not (best := self.cheapest_fixed(near)):
-            largest = (run(setup, self._fleet, setup.filled(most, order), hold) for order in self._orders())
+            largest = (run(setup, self._fleet, setup.filled(most, order)) for order in self._orders())
             self._goal = max(outcome.attainment for outcome in largest) - _NEAR_BEST
         return best
 
-    def tuned_hpa(self, fixed: Counts, start: Counts) -> Rival:
+    def tuned_hpa(self, fixed: Counts, start: Counts) -> Outcome:
         """The better of HPAs on token rate and on concurrency. At level 0 one holds `fixed` under the mean load."""
         rough = self._guide or self._fleet
         means = _mean_metrics(rough, fixed)
         families = [self._hpa_family(metric, means[metric], fixed, start) for metric in HpaMetric]
         origin = dict.fromkeys(totals_of(fixed), 0)
         found = [(f, best) for f in families if (best := self._search(f, rough, origin, _HPA_STRIDE))]
-        family, best = min(found, key=lambda pair: self._cost(pair[1]), default=(families[0], None))
+        family, best = min(found, key=lambda pair: _cost(pair[1].outcome), default=(families[0], None))
         if self._guide:
             best = self._search(family, self._fleet, best.levels if best else origin, 1)
-        return best or Rival(run(self._setup, self._fleet, *family.make(origin)), family.describe(origin))
+        return best.outcome if best else family.run(self._fleet, origin, 0)
 
     def _orders(self) -> Iterator[Sequence[WorkloadId]]:
         """In each component, one variant alone, or one that overflows into each of the others, or into them all."""
@@ -140,15 +131,11 @@ class Rivals:
         return (tuple(chain(*orders)) for orders in product(*choices))
 
     def _fixed_family(self, order: Sequence[WorkloadId]) -> _Family:
-        def counts(levels: Totals) -> Counts:
-            return self._setup.filled(levels, order)
+        def run_fixed(fleet: Fleet, levels: Totals, goal: float) -> Outcome:
+            counts = self._setup.filled(levels, order)
+            return replace(run(self._setup, fleet, counts, goal=goal), description=describe_counts(counts))
 
-        return _Family(
-            "Sizing a fixed fleet",
-            lambda levels: (counts(levels), hold),
-            lambda levels: describe_counts(counts(levels)),
-            lambda levels: totals_of(counts(levels)),
-        )
+        return _Family("Sizing a fixed fleet", run_fixed, lambda levels: totals_of(self._setup.filled(levels, order)))
 
     def _hpa_family(self, metric: HpaMetric, means: dict[Role, float], fixed: Counts, start: Counts) -> _Family:
         """HPAs that use the same variants as `fixed`, and first fill the one that is nearest its maximum there."""
@@ -156,46 +143,38 @@ class Rivals:
         order = sorted(filter(fixed.get, fixed), key=lambda key: -fixed[key] / setup.workloads[key].max_replicas)
         lowest = {role: -_HPA_REACH - ceil(log(replicas, _HPA_NOTCH)) for role, replicas in totals.items()}
 
-        def targets(levels: Totals) -> dict[Role, float]:
-            return {role: means[role] / totals[role] / _HPA_NOTCH**level for role, level in levels.items()}
-
-        def describe(levels: Totals) -> str:
-            parts = (f"{role} {float(f'{target:.3g}'):,g}" for role, target in targets(levels).items())
+        def run_hpa(fleet: Fleet, levels: Totals, goal: float) -> Outcome:
+            targets = {role: means[role] / totals[role] / _HPA_NOTCH**level for role, level in levels.items()}
+            outcome = run(setup, fleet, start, Hpa(setup, fleet.interval_s, metric, targets, order), goal)
+            each = ", ".join(f"{role} {number(target)}" for role, target in targets.items())
             variants = ", then ".join(key.variant for key in order if key.variant)
-            return f"{metric} a replica: {', '.join(parts)}{variants and f'; on {variants}'}"
+            return replace(outcome, description=f"{metric} a replica: {each}{variants and f'; on {variants}'}")
 
-        return _Family(
-            "Tuning an HPA",
-            lambda levels: (start, Hpa(setup, self._fleet.interval_s, metric, targets(levels), order)),
-            describe,
-            lambda levels: {role: min(max(level, lowest[role]), _HPA_REACH) for role, level in levels.items()},
-        )
+        def clamp(levels: Totals) -> Totals:
+            return {role: min(max(level, lowest[role]), _HPA_REACH) for role, level in levels.items()}
 
-    def _cost(self, rival: Rival) -> tuple[float, float]:
-        """GPU-hours break a tie, as when the price is 0."""
-        held = {key: float(np.nansum(counts)) for key, counts in rival.outcome.replicas.items()}
-        return self._setup.cost_per_hour(held), rival.outcome.gpu_hours
+        return _Family("Tuning an HPA", run_hpa, clamp)
 
-    def _search(self, family: _Family, fleet: Fleet, start: Totals, stride: int) -> Rival | None:
+    def _search(self, family: _Family, fleet: Fleet, start: Totals, stride: int) -> _Rival | None:
         """Raise the levels from `start` until the goal is met, then lower or trade them while it is still met."""
         failed: list[Totals] = []
 
-        def trial(levels: Totals) -> Rival | None:
+        def trial(levels: Totals) -> _Rival | None:
             if any(all(levels[key] <= known[key] for key in levels) for known in failed):
                 return None
-            self._progress(family.name, next(self._trials), None)
-            if outcome := run_to_goal(self._setup, fleet, *family.make(levels), self._goal):
-                return Rival(outcome, family.describe(levels), levels)
+            self._progress(family.name, 0)
+            if (outcome := family.run(fleet, levels, self._goal)).attainment >= self._goal:
+                return _Rival(levels, outcome)
             failed.append(levels)
             return None
 
         def moved(levels: Totals, steps: Totals) -> Totals:
             return family.clamp({role: level + steps.get(role, 0) for role, level in levels.items()})
 
-        def improved(rival: Rival, steps: Totals) -> Rival:
+        def improved(rival: _Rival, steps: Totals) -> _Rival:
             levels = moved(rival.levels, steps)
             other = trial(levels) if levels != rival.levels else None
-            return other if other and self._cost(other) < self._cost(rival) else rival
+            return other if other and _cost(other.outcome) < _cost(rival.outcome) else rival
 
         levels, climb = start, stride
         while not (best := trial(levels)):

@@ -2,26 +2,26 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
-from math import ceil, inf
-from typing import TypeAlias, get_args
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from sla_planner import planning
-from sla_planner.planning import Latency, Missing, Reason
-from sla_planner.policy import WorkloadId
+from sla_planner.planning import Decision, Latency, Missing, Reason, Snapshot, State, Workload
+from sla_planner.policy import Mode, WorkloadId, parse_policy
+from sla_planner.report import Floats
 from sla_planner.simulation.fleet.interface import Counters, Fleet, Period, longest_wait_s
 from sla_planner.simulation.setup import Counts, Setup
-from sla_planner.simulation.traffic.demand import Floats
 from sla_planner.telemetry.readings.scrapes import ScrapeReader
 from sla_planner.telemetry.readings.traffic import nothing_read
 
 # Given an interval's index, what happened in it, and the ready and desired replicas, it returns new desired counts.
 Autoscaler: TypeAlias = Callable[[int, Period | None, Counts, Counts], Counts]
 
-# Called with a task's name, the amount done and, where it is known, the total.
-Progress: TypeAlias = Callable[[str, float, float | None], None]
+# Called with a stage's name and the share of it that is done, which is 0 where that is not known.
+Progress: TypeAlias = Callable[[str, float], None]
 
 _INTERVALS_S = (15.0, 30.0, 60.0, 120.0, 180.0)  # beyond three minutes an autoscaler no longer behaves as it does live
 _MAX_INTERVALS = 2000  # a decision takes a few milliseconds, so this many take about ten seconds
@@ -30,7 +30,7 @@ _GAP = Missing(Reason.NO_SERIES, "a gap in the history")
 _SHORTEST_WINDOW_S = 600  # that a policy allows
 
 
-def no_progress(task: str, done: float, total: float | None) -> None:
+def no_progress(stage: str, share: float) -> None:
     """A `Progress` that shows nothing."""
 
 
@@ -42,27 +42,26 @@ def choose_interval_s(duration_s: float) -> float:
 @dataclass(frozen=True)
 class Outcome:
     attainment: float
-    gpu_hours: float
     replicas: dict[WorkloadId, Floats]  # held in each interval, starting and draining ones too; NaN in a gap
+    gpu_hours: float
+    cost: float  # in the unit of `Setup.cost_per_hour`
+    peak_gpus: int
+    description: str = ""
+
+    @classmethod
+    def of(cls, setup: Setup, interval_s: float, attainment: float, replicas: dict[WorkloadId, Floats]) -> "Outcome":
+        gpus = np.sum([counts * setup.gpus(key) for key, counts in replicas.items()], axis=0)
+        cost = setup.cost_per_hour({key: float(np.nansum(counts)) for key, counts in replicas.items()})
+        hours = interval_s / 3600
+        return cls(attainment, replicas, float(np.nansum(gpus)) * hours, cost * hours, round(np.nanmax(gpus)))
 
     @property
     def peak_replicas(self) -> Counts:
         return {key: round(np.nanmax(counts)) for key, counts in self.replicas.items()}
 
-    @classmethod
-    def of(cls, setup: Setup, interval_s: float, attainment: float, replicas: dict[WorkloadId, Floats]) -> "Outcome":
-        gpu_intervals = sum(np.nansum(counts) * setup.gpus_per_replica[key] for key, counts in replicas.items())
-        return cls(attainment, float(gpu_intervals) * interval_s / 3600, replicas)
 
-
-def run(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscaler) -> Outcome:
-    outcome = run_to_goal(setup, fleet, start, autoscaler, -inf)
-    assert outcome is not None
-    return outcome
-
-
-def run_to_goal(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscaler, goal: float) -> Outcome | None:
-    """The outcome, or None as soon as the attainment can no longer reach `goal`.
+def run(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscaler | None = None, goal: float = 0.0) -> Outcome:
+    """Without an autoscaler the fleet is fixed. The run stops as soon as its attainment cannot reach `goal`.
 
     A replica with no node is not billed. One whose node is taken away drains, as it does after a spot notice.
     """
@@ -81,22 +80,21 @@ def run_to_goal(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscale
             missed += misses
             # Requests that have waited longer than the limit will miss, although they have not finished yet.
             overdue = max(sum(gauges.waiting for gauges in period.gauges.values()) - sum(recent_arrivals), 0)
-            if missed + overdue > (1 - goal) * fleet.requests + 0.5:
-                return None
-        desired |= autoscaler(index, period, ready, desired)
+            if goal > 0 and missed + overdue > (1 - goal) * fleet.requests + 0.5:
+                break
+        if autoscaler:
+            desired |= autoscaler(index, period, ready, desired)
         for key in workloads:
             scheduled[key] = setup.scheduled(key, desired[key], (index + 1) * fleet.interval_s)
             lacking = max(scheduled[key] - ready[key], 0)
             due = (starting[key] + [index + delays[key]] * lacking)[:lacking]
             starting[key] = [at for at in due if at > index]
             ready[key] = scheduled[key] - len(starting[key])
-    attainment = min(float(met) / fleet.requests, 1.0)
     replicas = dict(zip(workloads, np.array(billed, dtype=float).T, strict=True))
-    return Outcome.of(setup, fleet.interval_s, attainment, replicas) if attainment >= goal else None
+    return Outcome.of(setup, fleet.interval_s, min(float(met) / fleet.requests, 1.0), replicas)
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """One mean latency in each interval, as observed and as modelled, with the load that caused it."""
 
     requests_per_replica_s: Floats
@@ -104,25 +102,35 @@ class Fit:
     modelled_s: Floats
 
 
-@dataclass
 class Timeline:
     """One entry for each interval of the planner's run. NaN is a gap, or nothing to measure."""
 
-    requests_per_s: Floats
-    tail_s: dict[str, Floats]  # the quantile that the objective names
-    correction: dict[Latency, Floats]
-    fits: dict[Latency, Fit]
-    fallback: list[Reason | None] = field(default_factory=list)
-    limits: Counter[Reason] = field(default_factory=Counter)  # intervals in which each guard or note was in force
+    def __init__(self, intervals: int) -> None:
+        self.requests_per_s = np.full(intervals, np.nan)
+        self.tail_s = {name: np.full(intervals, np.nan) for name in ("ttft", "itl", "e2e")}  # the objective's quantile
+        self.correction = {latency: np.full(intervals, np.nan) for latency in get_args(Latency)}
+        self.fits = {latency: Fit(*np.full((3, intervals), np.nan)) for latency in get_args(Latency)}
+        self.fallback: list[Reason | None] = [None] * intervals
+        self.limits = Counter[Reason]()  # the intervals in which each guard or note was in force
 
-    @classmethod
-    def empty(cls, intervals: int) -> "Timeline":
-        def blank() -> Floats:
-            return np.full(intervals, np.nan)
+    def add_period(self, index: int, period: Period, interval_s: float, quantile: float) -> None:
+        self.requests_per_s[index] = period.arrivals / interval_s
+        if count := len(period.finished.ttft_s):
+            rank = int(quantile * count)
+            for name, tails_s in self.tail_s.items():
+                tails_s[index] = np.partition(period.finished.latency_s(name), rank)[rank]
 
-        tails = {name: blank() for name in ("ttft", "itl", "e2e")}
-        corrections = {latency: blank() for latency in get_args(Latency)}
-        return cls(blank(), tails, corrections, {latency: Fit(blank(), blank(), blank()) for latency in corrections})
+    def add_decision(self, index: int, decision: Decision) -> None:
+        self.fallback[index] = decision.fallback.reason if decision.fallback else None
+        guards = {step.reason for part in decision.components.values() for step in part.adjustments}
+        self.limits.update(guards | {note.reason for note in decision.notes})
+        for part in sorted(decision.components.values(), key=lambda part: part.ready or 0):  # the largest variant stays
+            for latency, estimate in part.latencies.items():
+                self.correction[latency][index] = estimate.correction
+                if part.ready and decision.arrivals_per_s and estimate.observed_s and estimate.predicted_s:
+                    fit = self.fits[latency]
+                    fit.requests_per_replica_s[index] = decision.arrivals_per_s * (part.load_share or 1) / part.ready
+                    fit.observed_s[index], fit.modelled_s[index] = estimate.observed_s, estimate.predicted_s
 
 
 def run_planner(
@@ -130,66 +138,45 @@ def run_planner(
     fleet: Fleet,
     start: Counts,
     progress: Progress,
-    outage: Container[int] = (),
+    outage: Container[int] = (),  # intervals in which the fleet serves on, but the planner cannot see it
+    warm: State | None = None,  # what it learned before `setup.start_s`; without it, the planner starts cold
 ) -> tuple[Outcome, Timeline]:
-    """Run from a cold start. In the intervals of `outage` the fleet serves on, but the planner cannot see it.
+    """The simulated planner is in charge, even if the real one is paused or in a dry run.
 
     The run is judged as a whole, so the objective's window is shortened to the run's length.
     """
     window_s = min(setup.objective.window_s, max(fleet.intervals * fleet.interval_s, _SHORTEST_WINDOW_S))
-    policy, state = setup.changed(window_s=window_s).policy, planning.State()
-    timeline = Timeline.empty(fleet.intervals)
+    resource = setup.changed(window_s=window_s).policy.to_resource()
+    resource["spec"]["mode"], resource["metadata"]["annotations"] = Mode.SCALE.value, {}
+    policy, state, timeline = parse_policy(resource), warm or State(), Timeline(fleet.intervals)
     counters, reader = Counters(fleet.hardware), ScrapeReader(fleet.interval_s, fleet.interval_s)
     reader.add(counters.scrape(setup.start_s))
 
     def decide(index: int, period: Period | None, ready: Counts, desired: Counts) -> Counts:
         nonlocal state
-        progress("Running the planner", index + 1, fleet.intervals)
+        progress("Running the planner", (index + 1) / fleet.intervals)
         now_s = setup.start_s + (index + 1) * fleet.interval_s
         if period:
             counters.count(period)
+            timeline.add_period(index, period, fleet.interval_s, setup.objective.attainment)
         reader.add(counters.scrape(now_s))
         if period is None or index in outage:
             readings = nothing_read(setup.workloads, _OUTAGE if period else _GAP, fleet.interval_s)
         else:
             readings = reader.read(now_s)
-        workloads: dict[WorkloadId, planning.Workload | Missing] = {
-            key: planning.Workload(
+        workloads: dict[WorkloadId, Workload | Missing] = {
+            key: Workload(
                 desired=desired[key],
                 ready=ready[key],
                 draining=period.gauges[key].draining if period else 0,
                 unschedulable=desired[key] - setup.scheduled(key, desired[key], index * fleet.interval_s),
-                gpus_per_replica=setup.gpus_per_replica[key],
+                gpus_per_replica=setup.gpus(key),
                 startup_s=setup.startup_intervals(key, fleet.interval_s) * fleet.interval_s,
             )
             for key in setup.workloads
         }
-        snapshot = planning.Snapshot(now_s, readings, workloads)
-        decision, state = planning.step(policy, snapshot, state)
-        _record_decision(timeline, index, decision)
-        if period:
-            _record_period(timeline, index, period, fleet.interval_s, setup.objective.attainment)
+        decision, state = planning.step(policy, Snapshot(now_s, readings, workloads), state)
+        timeline.add_decision(index, decision)
         return decision.targets
 
-    return run(setup, fleet, start, decide), timeline
-
-
-def _record_period(timeline: Timeline, index: int, period: Period, interval_s: float, quantile: float) -> None:
-    timeline.requests_per_s[index] = period.arrivals / interval_s
-    if count := len(period.finished.ttft_s):
-        rank = int(quantile * count)
-        for name, tails_s in timeline.tail_s.items():
-            tails_s[index] = np.partition(period.finished.latency_s(name), rank)[rank]
-
-
-def _record_decision(timeline: Timeline, index: int, decision: planning.Decision) -> None:
-    timeline.fallback.append(decision.fallback.reason if decision.fallback else None)
-    guards = {step.reason for part in decision.components.values() for step in part.adjustments}
-    timeline.limits.update(guards | {note.reason for note in decision.notes})
-    for part in sorted(decision.components.values(), key=lambda part: part.ready or 0):  # the largest variant stays
-        for latency, estimate in part.latencies.items():
-            timeline.correction[latency][index] = estimate.correction
-            if part.ready and decision.arrivals_per_s and estimate.observed_s and estimate.predicted_s:
-                fit = timeline.fits[latency]
-                fit.requests_per_replica_s[index] = decision.arrivals_per_s * (part.load_share or 1) / part.ready
-                fit.observed_s[index], fit.modelled_s[index] = estimate.observed_s, estimate.predicted_s
+    return replace(run(setup, fleet, start, decide), description="default settings"), timeline

@@ -5,22 +5,20 @@ import pytest
 
 from sla_planner.simulation.fleet.flow import FlowFleet
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.rivals import hold
 from sla_planner.simulation.run import run
-from sla_planner.simulation.studies.simulate import Plan
 from sla_planner.simulation.traffic.demand import Demand, in_bursts
-from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, poisson_trace
+from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, poisson_trace, setup_of
 
 INTERVAL_S = 60
-SETUP = Plan(ttft_s=0.6, itl_s=0.04, aggregated=True).setup("test")
+SETUP = setup_of(ttft_s=0.6, itl_s=0.04, aggregated=True)
 
 
 @pytest.mark.parametrize("fleet", [{PREFILL: 3, DECODE: 4}, {PREFILL: 5, DECODE: 3}, {AGGREGATED: 7}])
 def test_it_agrees_with_serving_every_request(fleet):
     trace = poisson_trace((600, 8), (600, 20), (600, 14))
-    setup = Plan(ttft_s=0.6, itl_s=0.04, aggregated=AGGREGATED in fleet).setup("test")
-    exact = run(setup, RequestFleet(trace, dict.fromkeys(fleet, HARDWARE), INTERVAL_S), fleet, hold)
-    flow = run(setup, FlowFleet(Demand.of(trace, INTERVAL_S), dict.fromkeys(fleet, HARDWARE)), fleet, hold)
+    setup = setup_of(ttft_s=0.6, itl_s=0.04, aggregated=AGGREGATED in fleet)
+    exact = run(setup, RequestFleet(trace, dict.fromkeys(fleet, HARDWARE), INTERVAL_S), fleet)
+    flow = run(setup, FlowFleet(Demand.of(trace, INTERVAL_S), dict.fromkeys(fleet, HARDWARE)), fleet)
     assert 0.8 < exact.attainment < 0.999
     assert flow.attainment == pytest.approx(exact.attainment, abs=0.03)
 
@@ -52,7 +50,7 @@ def test_requests_that_arrive_at_no_replica_wait_for_one(demand):
 def test_a_gap_is_neither_served_nor_billed(demand):
     arrivals = np.array([60, 60, np.nan, np.nan, 60, 60, 60, 60, 0, 60])
     fleet = {AGGREGATED: 3}
-    outcome = run(SETUP, FlowFleet(replace(demand, arrivals=arrivals), dict.fromkeys(fleet, HARDWARE)), fleet, hold)
+    outcome = run(SETUP, FlowFleet(replace(demand, arrivals=arrivals), dict.fromkeys(fleet, HARDWARE)), fleet)
     assert outcome.gpu_hours == pytest.approx(3 * 8 / 60)
     assert outcome.attainment > 0.99
 
@@ -77,10 +75,10 @@ def test_bursts_within_an_interval_are_served_as_the_exact_fleet_serves_them():
     fleet, demand = {AGGREGATED: 7}, Demand.of(bursty, INTERVAL_S)
     assert demand.arrivals.tolist() == Demand.of(steady, INTERVAL_S).arrivals.tolist()
     assert Demand.of(bursty, INTERVAL_S / 16).spread > 0.35
-    exact = run(SETUP, RequestFleet(bursty, dict.fromkeys(fleet, HARDWARE), INTERVAL_S), fleet, hold).attainment
+    exact = run(SETUP, RequestFleet(bursty, dict.fromkeys(fleet, HARDWARE), INTERVAL_S), fleet).attainment
     flow = FlowFleet(demand, dict.fromkeys(fleet, HARDWARE))
-    assert run(SETUP, flow, fleet, hold).attainment > exact + 0.2
-    assert run(SETUP, flow.tuned(0, 0.4), fleet, hold).attainment == pytest.approx(exact, abs=0.06)
+    assert run(SETUP, flow, fleet).attainment > exact + 0.2
+    assert run(SETUP, flow.tuned(0, 0.4), fleet).attainment == pytest.approx(exact, abs=0.06)
 
 
 def test_more_traffic_keeps_its_pattern_and_does_not_multiply_chance():

@@ -8,17 +8,17 @@ number and the weight of their replicas.
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
 from functools import cache
 from math import inf, isnan, log2
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.cluster import KMeans
 
 from sla_planner.policy import Role, WorkloadId
+from sla_planner.report import Floats
 from sla_planner.simulation.fleet.interface import PASS_TOKENS, Finished, Gauges, Hardware, Period
 from sla_planner.simulation.fleet.requests import FOREVER_S, Pool
-from sla_planner.simulation.traffic.demand import DRAWN, Demand, Floats, MeanLengths, Request, in_bursts
+from sla_planner.simulation.traffic.demand import DRAWN, Demand, MeanLengths, Request, in_bursts
 
 _WARM_UP = 500  # requests left out at each end of a measurement, while the batch fills and empties
 SAMPLE = DRAWN - 2 * _WARM_UP
@@ -30,11 +30,9 @@ _MIX_RESOLUTION = 0.25  # lengths closer than this, on a log scale, differ only 
 _COVERED = 0.9  # of the requests; the lengths of the rest get no mix of their own
 _MOST_REGULAR = 16  # past this gamma shape, arrivals are as good as evenly spaced
 _PHASES = (np.arange(SAMPLE) + 0.5) / SAMPLE
-_NONE_FINISHED = Finished.of([])
 
 
-@dataclass(frozen=True, slots=True)
-class Latencies:
+class Latencies(NamedTuple):
     ttft_s: Floats  # of each request
     itl_s: Floats
     mean_wait_s: float
@@ -51,15 +49,12 @@ class SteadyReplica:
         self._prompts = np.rint(demand.input_shape * mix.input_tokens).clip(min=1).astype(int)
         self._answers = np.rint(demand.output_shape * mix.output_tokens).clip(min=1).astype(int)
         self._unread = np.ceil(self._prompts * (1 - mix.cached_share)).astype(int) * (workload.role != Role.DECODE)
-        self._measured, self._interpolated = cache(self._measure), cache(self._interpolate)
+        self._measured, self.latencies = cache(self._measure), cache(self._interpolate)
         first_token_s = sorted(request.first_token_s for request in self._serve(np.zeros(DRAWN)))
         self.capacity_per_s = (DRAWN - _WARM_UP) / (first_token_s[-1] - first_token_s[_WARM_UP - 1])
 
-    def latencies(self, load: float, regularity: float, spread: float) -> Latencies:
-        """At this share of capacity. `regularity` is the gamma shape of the gaps, and `spread` as in `in_bursts`."""
-        return self._interpolated(round(load, 2), regularity, spread)
-
     def _interpolate(self, load: float, regularity: float, spread: float) -> Latencies:
+        """At this share of capacity. `regularity` is the gamma shape of the gaps, and `spread` as in `in_bursts`."""
         upper = max(bisect_left(_LOADS, load), 1)
         low, high = _LOADS[upper - 1], _LOADS[upper]
         below, above = self._measured(low, regularity, spread), self._measured(high, regularity, spread)
@@ -107,8 +102,7 @@ class FlowFleet:
         self._weights = dict.fromkeys(hardware, 1.0) | dict(weights or {})
         self.spread = 0.0  # how unevenly the rate is spread within an interval, as in `in_bursts`
         self.overhead_s = 0.0  # the part of TTFT that keeps no replica busy
-        self.intervals, self.requests = len(demand.arrivals), float(np.nansum(demand.arrivals))
-        self.demand = demand
+        self.demand, self.intervals, self.requests = demand, len(demand.arrivals), float(np.nansum(demand.arrivals))
         self._input_shape, self._output_shape = (
             shape[KEPT].astype(np.float32) for shape in (demand.input_shape, demand.output_shape)
         )
@@ -195,7 +189,7 @@ class FlowFleet:
                 kv_usage=min(kv_tokens / self.hardware[key].kv_capacity_tokens, 1.0),
             )
         prompts, answers = self._input_shape * mix.input_tokens, self._output_shape * mix.output_tokens
-        finished = Finished(prompts, answers, ttft_s, itl_s) if served else _NONE_FINISHED
+        finished = Finished(prompts, answers, ttft_s, itl_s) if served else Finished.of([])
         variants = {key: (served * shares[key], finished[part]) for key, part in parts.items() if key.variant}
         return Period(
             arrivals, served, finished, mix.input_tokens, mix.output_tokens, gauges, mix.cached_share, variants
@@ -206,7 +200,7 @@ class FlowFleet:
         # It does nothing against a burst in the rate, which reaches every replica at once.
         replicas = sum(count for other, count in ready.items() if other.role == key.role)
         regularity = min(2 ** round(log2(max(replicas, 1))), _MOST_REGULAR)
-        return self._replicas[key][self._kinds[index]].latencies(load, regularity, self.spread)
+        return self._replicas[key][self._kinds[index]].latencies(round(load, 2), regularity, self.spread)
 
     def _queueing_s(self, index: int, backlog: float, served: float, capacity: float) -> Floats:
         """How long a sample of this interval's requests waited in the backlog, first come first served."""
@@ -217,6 +211,8 @@ class FlowFleet:
 
 def _typical_mixes(demand: Demand) -> tuple[list[MeanLengths], list[int]]:
     """A few mixes that stand for all the intervals, and which of them stands for each."""
+    from sklearn.cluster import KMeans  # takes a second to import, which the demo does without
+
     busy = demand.arrivals > 0
     weights = demand.arrivals[busy]
     columns = np.c_[demand.input_tokens, demand.output_tokens, demand.input_tokens * (1 - demand.cached_share)]

@@ -1,17 +1,18 @@
-"""What every simulated fleet has: an interface, a replica's timings, and a metrics page."""
+"""What both simulated fleets share: a replica's timings, an interval's result, and the counters made from it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from math import inf
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sla_planner.planning import Profile
 from sla_planner.policy import Objective, WorkloadId
-from sla_planner.simulation.traffic.demand import Floats, Request
+from sla_planner.report import Floats
+from sla_planner.simulation.traffic.demand import Request
 from sla_planner.telemetry.engines import Measure
 from sla_planner.telemetry.readings.scrapes import BucketCounts, Scrape
 
@@ -19,8 +20,8 @@ BATCH_LIMIT = 256  # the usual max_num_seqs
 PASS_TOKENS = 8192  # the usual max_num_batched_tokens; a longer prompt is read in chunks
 _KV_LEVELS = 512  # fine enough that rounding the cache's fill moves a step by under 1%
 PATIENCE_S = 60.0  # without a limit on the wait, a fleet whose queue grows for ever would meet an ITL objective
-_Page = dict[Measure, float | BucketCounts]
 
+_GAUGES = (Measure.RUNNING, Measure.WAITING, Measure.KV_USAGE)  # in the order of `Gauges`
 _TOKEN_EDGES = (100, 210, 430, 870, 1800, 3600, 7400, 15000, 31000, 63000, 130000)
 _EDGES: Mapping[Measure, tuple[float, ...]] = {  # those of Dynamo's frontend
     Measure.TTFT: (0.0022, 0.0047, 0.01, 0.022, 0.047, 0.1, 0.22, 0.47, 1, 2.2, 4.7, 10, 22, 48, 100, 220, 480),
@@ -71,13 +72,17 @@ def _interpolate(points: Iterable[tuple[float, float]], at: Floats) -> Floats:
     return np.asarray(np.interp(at, x, y) + slope * (at - x[-1]).clip(min=0))
 
 
+def longest_measured(profiles: Iterable[Profile]) -> float:
+    """The longest prompt for which every profile has both timings."""
+    return min(min(max(p.input_tokens for p in a.prefill), max(p.context_tokens for p in a.decode)) for a in profiles)
+
+
 def longest_wait_s(objective: Objective) -> float:
     """A request whose first token comes later than this has missed."""
     return limit_s if (limit_s := min(objective.ttft_s, objective.e2e_s)) < inf else PATIENCE_S
 
 
-@dataclass(frozen=True, slots=True)
-class Gauges:
+class Gauges(NamedTuple):
     running: float
     waiting: float
     kv_usage: float
@@ -152,22 +157,21 @@ class Counters:
     """The frontend counts every request. A variant also counts the requests that it served."""
 
     def __init__(self, hardware: Mapping[WorkloadId, Hardware]) -> None:
-        self._frontend: _Page = {Measure.ARRIVALS: 0.0, Measure.COMPLETIONS: 0.0}
-        self._workloads: dict[WorkloadId, _Page] = {
-            key: {Measure.KV_TOKENS: each.kv_capacity_tokens, Measure.BATCH_LIMIT: each.batch_limit}
-            | {Measure.CACHE_HITS: 0.0, Measure.CACHE_LOOKUPS: 0.0}
-            | _gauges(Gauges(0, 0, 0))
+        self._frontend: dict[Measure, Any] = {Measure.ARRIVALS: 0.0, Measure.COMPLETIONS: 0.0}
+        zeros = dict.fromkeys((Measure.CACHE_HITS, Measure.CACHE_LOOKUPS, *_GAUGES), 0.0)
+        self._workloads: dict[WorkloadId, dict[Measure, Any]] = {
+            key: zeros | {Measure.KV_TOKENS: each.kv_capacity_tokens, Measure.BATCH_LIMIT: each.batch_limit}
             for key, each in hardware.items()
         }
 
     def count(self, period: Period) -> None:
-        _increase(self._frontend, Measure.ARRIVALS, period.arrivals)
+        self._frontend[Measure.ARRIVALS] += period.arrivals
         _observe(self._frontend, period.finished, period.completions)
         prompt_tokens = period.arrivals * period.mean_input_tokens
         for key, page in self._workloads.items():
-            page |= _gauges(period.gauges[key])
-            _increase(page, Measure.CACHE_LOOKUPS, prompt_tokens)
-            _increase(page, Measure.CACHE_HITS, prompt_tokens * period.cached_share)
+            page.update(zip(_GAUGES, period.gauges[key], strict=False))
+            page[Measure.CACHE_LOOKUPS] += prompt_tokens
+            page[Measure.CACHE_HITS] += prompt_tokens * period.cached_share
         for key, (completions, finished) in period.variants.items():
             _observe(self._workloads[key], finished, completions)
             self._workloads[key][Measure.BACKLOG_GROWTH] = period.gauges[key].running + period.gauges[key].waiting
@@ -176,9 +180,9 @@ class Counters:
         return Scrape(time_s, dict(self._frontend), {key: dict(page) for key, page in self._workloads.items()})
 
 
-def _observe(page: _Page, finished: Finished, completions: float) -> None:
+def _observe(page: dict[Measure, Any], finished: Finished, completions: float) -> None:
     """`finished` may be a sample of the completions."""
-    _increase(page, Measure.COMPLETIONS, completions)
+    page[Measure.COMPLETIONS] = page.get(Measure.COMPLETIONS, 0.0) + completions
     weight = completions / max(len(finished.ttft_s), 1)
     for measure, values in (
         (Measure.INPUT_TOKENS, finished.input_tokens),
@@ -190,16 +194,6 @@ def _observe(page: _Page, finished: Finished, completions: float) -> None:
         edges = _EDGES[measure]
         counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1) * weight
         total = float(values.sum()) * weight
-        if isinstance(before := page.get(measure), BucketCounts):
+        if before := page.get(measure):
             counts, total = counts + before.counts, total + before.sum
         page[measure] = BucketCounts(edges, counts.tolist(), total)
-
-
-def _gauges(gauges: Gauges) -> _Page:
-    return {Measure.RUNNING: gauges.running, Measure.WAITING: gauges.waiting, Measure.KV_USAGE: gauges.kv_usage}
-
-
-def _increase(page: _Page, counter: Measure, amount: float) -> None:
-    before = page.get(counter, 0.0)
-    assert not isinstance(before, BucketCounts)
-    page[counter] = before + float(amount)

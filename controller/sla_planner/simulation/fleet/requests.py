@@ -1,12 +1,12 @@
 """The fleet that serves a trace request by request. It is exact, and its cost grows with the number of requests.
 
 A forward pass reads up to `PASS_TOKENS` of waiting prompts and adds a token to each running request. The passes
-between one arrival or finish and the next take equally long, so they are simulated in one step. The cost of a
-simulation therefore grows with its requests, and not with their tokens.
+between one arrival or finish and the next take equally long, so they are simulated in one step.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from heapq import heappop, heappush
 from math import ceil, inf
@@ -170,6 +170,18 @@ class Pool:
         for replica in reversed(own[ready:]):
             self.retire(replica)
 
+    def gauges(self, workload: WorkloadId) -> Gauges:
+        """Requests that no replica has yet count as waiting at the pool's first workload."""
+        own = [replica for replica in self.replicas if replica.workload == workload]
+        unrouted = len(self.unrouted) if workload == next(iter(self.hardware)) else 0
+        kv_tokens = sum(replica.kv_tokens for replica in own) / max(len(own), 1)
+        return Gauges(
+            running=sum(replica.running for replica in own),
+            waiting=sum(len(replica.waiting) for replica in own) + unrouted,
+            kv_usage=min(kv_tokens / self.hardware[workload].kv_capacity_tokens, 1.0),
+            draining=sum(replica.workload == workload for replica in self.draining),
+        )
+
     def serve(self, requests: list[Request], until_s: float, slowdown: float = 1.0) -> list[Request]:
         """Route `requests`, oldest first, and return those that finish by `until_s`."""
         replicas = self.replicas
@@ -243,53 +255,36 @@ class Pipeline:
         return self.pools[Role.DECODE].serve(prefilled, until_s, slowdown)
 
 
+@dataclass
 class RequestFleet:
-    def __init__(
-        self,
-        trace: Trace,
-        hardware: Mapping[WorkloadId, Hardware],
-        interval_s: float,
-        router: Router = Router.ROUND_ROBIN,
-        slowdown: Callable[[float], float] = lambda time_s: 1.0,
-        overhead_s: float = 0.0,  # the part of TTFT that keeps no replica busy
-    ) -> None:
-        self.hardware, self.interval_s = hardware, interval_s
-        self.routing = "round robin" if router == Router.ROUND_ROBIN else "to the least loaded replica"
-        self.intervals = int(trace.arrival_s[-1] // interval_s) + 1
-        self.requests = float(len(trace))
-        self._trace, self._router, self._slowdown, self._overhead_s = trace, router, slowdown, overhead_s
-        _, self._input_tokens, self._output_tokens = trace.by_interval(interval_s)
+    trace: Trace
+    hardware: Mapping[WorkloadId, Hardware]
+    interval_s: float
+    router: Router = Router.ROUND_ROBIN
+    slowdown: Callable[[float], float] = lambda time_s: 1.0
+    overhead_s: float = 0.0  # the part of TTFT that keeps no replica busy
+
+    def __post_init__(self) -> None:
+        self.routing = "round robin" if self.router == Router.ROUND_ROBIN else "to the least loaded replica"
+        arrivals, self._input_tokens, self._output_tokens = self.trace.by_interval(self.interval_s)
+        self.intervals, self.requests = len(arrivals), float(len(self.trace))
 
     def serve(self, ready: Mapping[WorkloadId, int]) -> Iterator[Period]:
-        pipeline = Pipeline(self.hardware, self._router)
+        pipeline = Pipeline(self.hardware, self.router)
         variants = [key for key in self.hardware if key.variant]
         for index in range(self.intervals):
             start_s, end_s = index * self.interval_s, (index + 1) * self.interval_s
             pipeline.resize(ready)
-            requests = self._trace.requests(start_s, end_s)
+            requests = self.trace.requests(start_s, end_s)
             last = index + 1 == self.intervals
-            finished = pipeline.serve(requests, FOREVER_S if last else end_s, self._slowdown(end_s))
+            finished = pipeline.serve(requests, FOREVER_S if last else end_s, self.slowdown(end_s))
             served_by = {key: [request for request in finished if key in request.variants] for key in variants}
             yield Period(
                 arrivals=len(requests),
                 completions=len(finished),
-                finished=Finished.of(finished, self._overhead_s),
+                finished=Finished.of(finished, self.overhead_s),
                 mean_input_tokens=self._input_tokens[index],
                 mean_output_tokens=self._output_tokens[index],
-                gauges={key: _gauges(pipeline.pools[key.role], key) for key in self.hardware},
-                variants={key: (len(own), Finished.of(own, self._overhead_s)) for key, own in served_by.items()},
+                gauges={key: pipeline.pools[key.role].gauges(key) for key in self.hardware},
+                variants={key: (len(own), Finished.of(own, self.overhead_s)) for key, own in served_by.items()},
             )
-
-
-def _gauges(pool: Pool, workload: WorkloadId) -> Gauges:
-    """Requests that no replica has yet count as waiting at the pool's first workload."""
-    running = kv_tokens = replicas = 0
-    waiting = len(pool.unrouted) if workload == next(iter(pool.hardware)) else 0
-    for replica in pool.replicas:
-        if replica.workload == workload:
-            replicas += 1
-            running += replica.running
-            waiting += len(replica.waiting)
-            kv_tokens += replica.kv_tokens
-    kv_usage = min(kv_tokens / max(replicas, 1) / pool.hardware[workload].kv_capacity_tokens, 1.0)
-    return Gauges(running, waiting, kv_usage, sum(replica.workload == workload for replica in pool.draining))

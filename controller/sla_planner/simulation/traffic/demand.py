@@ -1,17 +1,14 @@
 """Traffic to serve: request by request, or by interval as metrics record it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from sla_planner.policy import WorkloadId
-
-Floats = NDArray[np.floating]
+from sla_planner.report import Floats
 
 _LENGTH_SPREAD = 0.5  # the sigma of generated lengths: nine in ten lie between 0.4 and 2 times the mean
 DRAWN = 4000  # lengths in a sample: enough to know a 5% tail to about a point
@@ -61,22 +58,23 @@ def length_shape(rng: np.random.Generator, count: int) -> Floats:
     return rng.lognormal(-(_LENGTH_SPREAD**2) / 2, _LENGTH_SPREAD, count)
 
 
+def poisson_arrivals_s(rng: np.random.Generator, rates_per_s: Floats) -> Floats:
+    """Random arrival times, given the rate in each second."""
+    counts = rng.poisson(rates_per_s)
+    return np.sort(np.repeat(np.arange(len(counts)), counts) + rng.random(counts.sum()))
+
+
 def generate_trace(rng: np.random.Generator, arrival_s: Floats, input_tokens: float, output_tokens: float) -> Trace:
     """Requests at these times, with lognormal lengths of these means."""
-
-    def lengths(mean: float) -> NDArray[np.int64]:
-        return np.asarray(np.rint(mean * length_shape(rng, len(arrival_s))).clip(min=1), dtype=np.int64)
-
-    return Trace(arrival_s, lengths(input_tokens), lengths(output_tokens))
+    means = input_tokens, output_tokens
+    lengths = (np.rint(mean * length_shape(rng, len(arrival_s))).clip(min=1).astype(np.int64) for mean in means)
+    return Trace(arrival_s, *lengths)
 
 
-@dataclass(frozen=True)
-class MeanLengths:
-    """The mean lengths of some traffic."""
-
+class MeanLengths(NamedTuple):
     input_tokens: float
     output_tokens: float
-    cached_share: float = 0.0
+    cached_share: float
 
 
 @dataclass(frozen=True)
@@ -152,26 +150,3 @@ def in_bursts(arrival_s: Floats, interval_s: float, spread: float) -> Floats:
         cell, place = 2 * cell + late, np.where(late, (place - share) / (1 - share), place / share)
         interval_s /= 2
     return np.asarray((cell + place) * interval_s)
-
-
-T = TypeVar("T")
-
-
-def stretches(values: Iterable[T | None], interval_s: float) -> list[tuple[T, float, float]]:
-    """Each run of one true value, with its start and its end."""
-    found, index = [], 0
-    for value, run in groupby(values):
-        start, index = index, index + len(list(run))
-        if value:
-            found.append((value, start * interval_s, index * interval_s))
-    return found
-
-
-def downsample(values: Floats, points: int) -> Floats:
-    """The mean of each of at most `points` stretches, of nearly equal length. NaN where a stretch has no value."""
-    parts = (part[~np.isnan(part)] for part in np.array_split(values, stretch_starts(len(values), points)[1:]))
-    return np.array([part.mean() if len(part) else np.nan for part in parts])
-
-
-def stretch_starts(length: int, points: int) -> list[int]:
-    return [index * length // min(points, length) for index in range(min(points, length))]

@@ -11,7 +11,8 @@ from scipy.special import ndtri
 from sla_planner.errors import PlannerError
 from sla_planner.planning import Cause, Histogram, Latency, Missing, Snapshot, Traffic, miss_share
 from sla_planner.policy import Objective, Policy, WorkloadId
-from sla_planner.simulation.traffic.demand import DRAWN, Demand, Floats, length_shape
+from sla_planner.report import Floats
+from sla_planner.simulation.traffic.demand import DRAWN, Demand, length_shape
 
 _STRETCHES = 20  # parts of the history; the length histograms are pooled within each
 _RAREST = 1e-4  # the share of requests that is taken to lie beyond the outermost bucket that has any
@@ -26,7 +27,8 @@ class Recording:
         if not recorded:
             raise _nothing_recorded(snapshots)
         self.interval_s, self.start_s = interval_s, recorded[0].time_s - interval_s
-        self._snapshots = [None if _gap(snapshot) else snapshot for snapshot in recorded]
+        self.snapshots = snapshots  # with the gaps
+        self._usable = [None if _gap(snapshot) else snapshot for snapshot in recorded]
         self.replicas = {key: self._replicas(key) for key in policy.workloads}
         self._read_requests(None)
         if not np.nansum(self.arrivals):
@@ -84,8 +86,8 @@ class Recording:
 
     def miss_bounds(self, objective: Objective) -> tuple[Floats, Floats]:
         """The least and the most that the buckets allow for the share of each interval's requests that missed."""
-        bounds = np.zeros((2, len(self._snapshots)))
-        for index, snapshot in enumerate(self._snapshots):
+        bounds = np.zeros((2, len(self._usable)))
+        for index, snapshot in enumerate(self._usable):
             if snapshot and self.answered_per_s[index]:
                 traffic = snapshot.readings.traffic
                 limits = ((getattr(traffic, f"{name}_s"), limit_s) for name, limit_s in objective.limits_s.items())
@@ -99,7 +101,7 @@ class Recording:
         return 1 - float(np.average(miss_shares, weights=self.answered_per_s))
 
     def _column(self, read: Callable[[Snapshot], float | Histogram | Missing | None]) -> Floats:
-        values = (read(snapshot) if snapshot else None for snapshot in self._snapshots)
+        values = (read(snapshot) if snapshot else None for snapshot in self._usable)
         means = (value.mean if isinstance(value, Histogram) else value for value in values)
         return np.array([mean if isinstance(mean, int | float) else np.nan for mean in means], dtype=float)
 
@@ -114,7 +116,7 @@ class Recording:
     def _shape(self, read: Callable[[Traffic], Histogram | Missing], seed: int) -> Floats:
         """A sample of lengths, each divided by the mean. Each stretch has its own mean, as the mix may shift."""
         rng = np.random.default_rng(seed)
-        readings = (read(snapshot.readings.traffic) for snapshot in self._snapshots if snapshot)
+        readings = (read(snapshot.readings.traffic) for snapshot in self._usable if snapshot)
         histograms = [each for each in readings if isinstance(each, Histogram) and each.edges and sum(each.rates)]
         if not histograms:
             return length_shape(rng, DRAWN)
@@ -134,8 +136,7 @@ def _gap(snapshot: Snapshot) -> Cause | None:
 
 
 def _nothing_recorded(snapshots: Sequence[Snapshot]) -> PlannerError:
-    causes = Counter(filter(None, map(_gap, snapshots)))
-    if not causes:
+    if not (causes := Counter(filter(None, map(_gap, snapshots)))):
         return PlannerError("Prometheus holds no history for this policy; choose a longer --since")
     cause = causes.most_common(1)[0][0]
     return PlannerError(

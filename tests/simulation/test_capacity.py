@@ -11,12 +11,11 @@ from sla_planner.policy import Role
 from sla_planner.profiles import load_profile
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.rivals import Rivals, hold
+from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress, run
-from sla_planner.simulation.studies.simulate import Plan
-from tests.simulation.small import poisson_trace
-from tests.simulation.test_profiles import as_json
+from tests.simulation.small import poisson_trace, setup_of
 from tests.stack.serving import policy
+from tests.test_profiles import as_json
 
 TRAFFIC = ["--rate", "30", "--input-tokens", "1000", "--output-tokens", "100"]
 OBJECTIVE = ["--ttft", "400ms", "--itl", "20ms"]
@@ -44,7 +43,7 @@ def result(request, profile):
 
 def exactly(profile, answer, factor=1.0):
     """The setup, the request-level fleet and the replicas of an answer."""
-    setup = Plan(**answer["objective"], aggregated="aggregated" in answer["replicas"]).setup("truth")
+    setup = setup_of(**answer["objective"], aggregated="aggregated" in answer["replicas"])
     rate, hardware = answer["requests_per_s"] * factor, Hardware(load_profile(profile))
     fleet = RequestFleet(poisson_trace((8000 / rate, rate)), dict.fromkeys(setup.workloads, hardware), 60)
     return setup, fleet, {Role(key): count for key, count in answer["replicas"].items()}
@@ -54,14 +53,14 @@ def test_each_fleet_is_within_a_replica_or_a_tenth_of_the_true_one(result, profi
     curves = result["curves"]
     for answer in (*result["traffic"], curves["ttft"][1], curves["itl"][0], curves["itl"][-1], curves["attainment"][0]):
         setup, fleet, replicas = exactly(profile, answer)
-        true = Rivals(setup, fleet, no_progress).cheapest_fixed(replicas).levels
+        true = Rivals(setup, fleet, no_progress).cheapest_fixed(replicas).peak_replicas
         assert answer["gpus"] == pytest.approx(sum(true.values()), abs=1, rel=0.1), answer
 
 
 def test_the_most_traffic_is_within_a_tenth_of_the_true_limit(result, profile):
     assert [answer["gpus"] for answer in result["limits"]] == [result["traffic"][0]["gpus"], 20]
     for answer in result["limits"]:
-        below, above = (run(*exactly(profile, answer, factor), hold).attainment for factor in (0.9, 1.1))
+        below, above = (run(*exactly(profile, answer, factor)).attainment for factor in (0.9, 1.1))
         assert below > 0.95 > above
 
 
@@ -101,12 +100,12 @@ def test_only_the_limits_that_are_given_have_a_curve(profile):
     result = answers("--profile", profile, *TRAFFIC, "--e2e", "5s", "--aggregated")
     assert list(result["curves"]) == ["e2e", "attainment"]
     setup, fleet, replicas = exactly(profile, result["traffic"][0])
-    assert Rivals(setup, fleet, no_progress).cheapest_fixed(replicas).levels == pytest.approx(replicas, abs=1)
+    assert Rivals(setup, fleet, no_progress).cheapest_fixed(replicas).peak_replicas == pytest.approx(replicas, abs=1)
 
 
 def test_an_objective_that_nothing_meets_is_the_verdict(tmp_path):
     result = answers("--profile", "demo", *TRAFFIC, "--ttft", "1s", "--itl", "5ms", "--report", tmp_path / "plan.html")
-    assert result["verdict"].startswith("The objective cannot be met at 30.0 requests a second")
+    assert result["verdict"].startswith("The objective cannot be met at 30 requests a second")
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,12 @@ from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
-from sla_planner.simulation.studies.simulate import Plan
 from sla_planner.simulation.traffic.demand import Trace
 from tests import stack
 from tests.simulation.histories import DAY_S, Deployment, daily_trace
-from tests.simulation.small import AGGREGATED, DECODE, PREFILL, PROFILE, slower, write_trace
+from tests.simulation.small import AGGREGATED, DECODE, PREFILL, PROFILE, setup_of, slower, write_trace
+
+pytestmark = pytest.mark.slow
 
 HOUR_S, SCRAPE_S = 3600, 120
 START_S = (int(time.time()) // DAY_S - 3) * DAY_S
@@ -129,14 +130,23 @@ def test_it_follows_a_fleet_that_was_resized_and_warns_of_hardware_that_changed(
     assert "reproduces what ran poorly" in " ".join(result["warnings"])
 
 
+def test_a_cluster_that_cannot_be_used_stops_the_run_if_it_was_asked_for(recorded, tmp_path):
+    (kubeconfig := tmp_path / "kubeconfig").write_text("{}")
+    assert backtest(recorded, UNDERSIZED.write_policy(tmp_path), "--kubeconfig", str(kubeconfig)).exit_code == 2
+
+
 def test_guesses_and_a_short_history_are_told_in_the_terminal_and_the_report(recorded, tmp_path):
+    (kubeconfig := tmp_path / "kubeconfig").write_text("{}")
     policy = OVERSIZED.write_policy(tmp_path, gpusPerReplica=None, startupTime=None)
-    outcome = backtest(recorded, policy, "--report", str(tmp_path / "report.html"), since_h=168, until_h=1.5)
+    report = "--report", str(tmp_path / "report.html")
+    outcome = backtest(recorded, policy, *report, since_h=168, until_h=1.5, kubeconfig=str(kubeconfig))
+    assert outcome.exit_code == 0
+    assert "going on without the cluster in $KUBECONFIG" in outcome.stderr
     for text in (" ".join(outcome.stdout.split()), (tmp_path / "report.html").read_text()):
         for told in (
             "taken to hold 1 GPU",
             "This assumes 1 GPU a replica.",
-            "taken to start in 120 s",
+            "taken to start in 2 min",
             "of the 7 days asked for",
             "What ran",
         ):
@@ -152,27 +162,18 @@ def test_a_cluster_gives_the_gpu_count(recorded, tmp_path, cluster):
     assert result_of(outcome)["actual"]["peak_gpus"] == 4 * 8
 
 
-def test_a_cluster_that_cannot_be_used_stops_the_run_only_if_it_was_asked_for(recorded, tmp_path):
-    (kubeconfig := tmp_path / "kubeconfig").write_text("{}")
-    policy, span = UNDERSIZED.write_policy(tmp_path), {"since_h": 0.5, "until_h": 1}
-    exported = backtest(recorded, policy, kubeconfig=str(kubeconfig), **span)
-    assert exported.exit_code == 0
-    assert "going on without the cluster in $KUBECONFIG" in exported.stderr
-    assert backtest(recorded, policy, "--kubeconfig", str(kubeconfig), **span).exit_code == 2
-
-
 def true_fleet(deployment, trace, near):
-    setup = Plan(deployment.ttft_s, deployment.itl_s, aggregated=AGGREGATED in deployment.replicas).setup("truth")
+    setup = setup_of(AGGREGATED in deployment.replicas, ttft_s=deployment.ttft_s, itl_s=deployment.itl_s)
     fleet = RequestFleet(trace, dict.fromkeys(setup.workloads, deployment.hardware), SCRAPE_S)
-    return Rivals(setup, fleet, no_progress).best_fixed({key: near[key] for key in setup.workloads}).levels
+    return Rivals(setup, fleet, no_progress).best_fixed({key: near[key] for key in setup.workloads}).peak_replicas
 
 
 def test_a_plan_for_more_traffic_is_within_a_replica_or_a_tenth_of_the_truth(recorded, tmp_path):
     policy = OVERSIZED.write_policy(tmp_path, costPerHour=10)
-    result = result_of(backtest(recorded, policy, "--json", "--times", "3x", since_h=9, command="plan"))
+    result = result_of(backtest(recorded, policy, "--json", "--times", "3x", since_h=3, command="plan"))
     tripled = daily_trace(17 / 24, 3, 2000, 400)
-    later = tripled.arrival_s > 8 * HOUR_S
-    tripled = Trace(tripled.arrival_s[later] - 8 * HOUR_S, tripled.input_tokens[later], tripled.output_tokens[later])
+    later = tripled.arrival_s > 14 * HOUR_S
+    tripled = Trace(tripled.arrival_s[later] - 14 * HOUR_S, tripled.input_tokens[later], tripled.output_tokens[later])
     answer, (present,) = result["traffic"][1], result["limits"]
     replicas = sum(answer["replicas"].values())
     assert replicas == pytest.approx(sum(true_fleet(OVERSIZED, tripled, answer["replicas"]).values()), abs=1, rel=0.1)
@@ -183,10 +184,10 @@ def test_a_plan_for_more_traffic_is_within_a_replica_or_a_tenth_of_the_truth(rec
 
 
 def test_simulate_can_use_the_hardware_learned_from_the_history(recorded, tmp_path):
-    trace = daily_trace(0.02, 10, 2000, 400)
+    trace = daily_trace(0.01, 10, 2000, 400)
     path = write_trace(tmp_path, trace)
     policy = OVERSIZED.write_policy(tmp_path)
-    result = result_of(backtest(recorded, policy, path, "--json", since_h=9, command="simulate"))
+    result = result_of(backtest(recorded, policy, path, "--json", since_h=2, command="simulate"))
     found = result["fixed"]["peak_replicas"]
     assert result["objective"]["ttft_s"] == OVERSIZED.ttft_s
     assert result["fixed"]["peak_gpus"] == 4 * sum(found.values())

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from math import log2
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
+from sla_planner import planning
+from sla_planner.errors import PlannerError
 from sla_planner.planning import DecodePoint, Latency, PerformanceModel, PrefillPoint, Profile
-from sla_planner.policy import Objective, Role, WorkloadId
+from sla_planner.policy import Objective, Policy, Role, WorkloadId
+from sla_planner.report import Floats
 from sla_planner.simulation.fleet.flow import FlowFleet
 from sla_planner.simulation.fleet.interface import BATCH_LIMIT, PASS_TOKENS, Hardware, Period
-from sla_planner.simulation.report.comparison import Reproduction
 from sla_planner.simulation.run import Fit, Progress
-from sla_planner.simulation.traffic.demand import Demand, Floats
+from sla_planner.simulation.traffic.demand import Demand
 from sla_planner.simulation.traffic.recorded import Recording
+from sla_planner.words import percent
 
 _EXTRAPOLATING = 1.25  # times the heaviest load that a replica was seen under
 # Past any of these, the simulation reproduces the history poorly. TTFT is far the noisier of the two means.
@@ -39,33 +42,49 @@ _BATCHES = 24  # points along each sweep of the model
 class Calibration:
     history: Recording
     fleet: FlowFleet
-    reproduction: Reproduction
+    observed_attainment: float
+    simulated_attainment: float  # of the replicas that ran
     fits: dict[Latency, Fit]
     own_fits: dict[WorkloadId, dict[Latency, Fit]]  # of the requests that each workload served
-    cautions: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    @property
+    def errors(self) -> dict[Latency, float]:
+        """The median relative error of an interval's mean latency."""
+        return {
+            name: _median(np.abs(fit.modelled_s - fit.observed_s) / fit.observed_s.clip(min=1e-9))
+            for name, fit in self.fits.items()
+        }
 
     @property
     def is_poor(self) -> bool:
-        found = self.reproduction
-        gap = abs(found.simulated_attainment - found.observed_attainment)
-        return gap > _POOR_ATTAINMENT_GAP or any(error > _POOR_ERRORS[name] for name, error in found.errors.items())
+        gap = abs(self.simulated_attainment - self.observed_attainment)
+        return gap > _POOR_ATTAINMENT_GAP or any(error > _POOR_ERRORS[name] for name, error in self.errors.items())
+
+    @property
+    def check(self) -> str:
+        ttft, itl = (percent(error, up=True) if error < np.inf else "unknown" for error in self.errors.values())
+        return (
+            f"Simulating the fleet that ran gives {percent(self.simulated_attainment)} attainment against the "
+            f"{percent(self.observed_attainment)} recorded. The typical error is {ttft} in TTFT and {itl} in ITL."
+        )
 
 
-def calibrate(
-    history: Recording, models: Mapping[WorkloadId, PerformanceModel], objective: Objective, progress: Progress
-) -> Calibration:
+def calibrate(policy: Policy, history: Recording, progress: Progress) -> Calibration:
     """Start from the model's timings, correct them on the recorded means, then fit what metrics do not show.
 
     Metrics are means over an interval, but queues are built by the bursts inside it. So the spread of the rate
     within an interval is chosen to reproduce the recorded latencies and misses.
     """
+    progress("Learning the hardware", 0)
+    models, objective = _learned_models(policy, history), policy.spec.objective
+    progress("Fitting the simulated fleet", 0)
     demand, weights, own = history.demand(), history.weights(), {key: history.of(key) for key in models}
     limits = {key: min(history.batch_limit(key) or BATCH_LIMIT, _LARGEST_BATCH) for key in models}
     profiles = {key: _profile(model, demand, limits[key]) for key, model in models.items()}
-    prior, tried = round(_FINER_SPREAD * demand.spread, 1), count(1)
+    prior = round(_FINER_SPREAD * demand.spread, 1)
 
     def evaluated(fleet: FlowFleet, spread: float) -> Calibration:
-        progress("Fitting the simulated fleet", next(tried), None)
         return _evaluated(fleet.tuned(overhead_s, spread), history, own, objective, observed)
 
     def fleet_of(timings: Mapping[WorkloadId, Profile]) -> FlowFleet:
@@ -93,6 +112,23 @@ def calibrate(
     return best
 
 
+def _learned_models(policy: Policy, history: Recording) -> dict[WorkloadId, PerformanceModel]:
+    state, objective = planning.warm_start(policy, history.snapshots, planning.State()), policy.spec.objective
+    models = {key: model for key in policy.workloads if (model := planning.model_of(state, key))}
+    if len(models) == len(policy.workloads):
+        return models
+    if (at_best := history.attainment(history.miss_bounds(objective)[0])) < objective.attainment:
+        raise PlannerError(
+            f"more GPUs are needed: what ran attained at most {percent(at_best)}. It was never calm enough to "
+            "learn the hardware from, so how many more cannot be said; add replicas, then try again"
+        )
+    unknown = " and ".join(key for key in policy.workloads if key.variant and key not in models)
+    where, fix = (f" on {unknown}", ", or leave that variant out of the policy") if unknown else ("", "")
+    raise PlannerError(
+        f"the history has too little steady traffic{where} to learn the hardware from; choose a longer --since{fix}"
+    )
+
+
 def _corrected(key: WorkloadId, profile: Profile, calibration: Calibration, history: Recording) -> Profile:
     """Move the timings toward the record: prefill times by a factor, and step times by a straight line in the batch."""
     fits, fleet = calibration.own_fits[key], calibration.fleet
@@ -105,7 +141,7 @@ def _corrected(key: WorkloadId, profile: Profile, calibration: Calibration, hist
     if len(batches):
         # Ridge regression: where the batch hardly varied, the model's slope stays.
         mean = float(batches.mean())
-        slope_s = np.mean((batches - mean) * errors_s) / (batches.var() + (_NARROW_BATCHES * mean) ** 2)
+        slope_s = lsqr((batches - mean)[:, None], errors_s, damp=_NARROW_BATCHES * mean * len(batches) ** 0.5)[0][0]
         shifts_s = _DAMPING * (errors_s.mean() + slope_s * (np.array([point.batch for point in decode]) - mean))
         times_s = np.array([point.itl_s for point in decode])
         times_s = (times_s + shifts_s).clip(times_s / _MOST_CORRECTION**2, times_s * _MOST_CORRECTION**2)
@@ -235,18 +271,14 @@ def _evaluated(
         key: fits_of(record, [history.replicas[key]] * 2, means_s[key]) if key.variant else fits
         for key, record in own.items()
     }
-    errors = {
-        name: _median(np.abs(fit.modelled_s - fit.observed_s) / fit.observed_s.clip(min=1e-9))
-        for name, fit in fits.items()
-    }
-    return Calibration(history, fleet, Reproduction(observed, met / fleet.requests, errors), fits, own_fits)
+    return Calibration(history, fleet, observed, met / fleet.requests, fits, own_fits)
 
 
 def _distance(calibration: Calibration, prior_spread: float) -> float:
     """Errors in the misses and in the TTFT of the average request, and a penalty for leaving the first guess."""
-    reproduction, fit = calibration.reproduction, calibration.fits["ttft"]
+    fit = calibration.fits["ttft"]
     errors = np.nan_to_num(np.abs(np.log(fit.modelled_s / fit.observed_s.clip(min=1e-9)))).clip(max=1)
-    misses = 1 + _FEW_MISSES - reproduction.simulated_attainment, 1 + _FEW_MISSES - reproduction.observed_attainment
+    misses = 1 + _FEW_MISSES - calibration.simulated_attainment, 1 + _FEW_MISSES - calibration.observed_attainment
     return (
         _MISS_WEIGHT * abs(log2(misses[0] / misses[1]))
         + float(np.average(errors, weights=calibration.history.answered_per_s))

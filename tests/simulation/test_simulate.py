@@ -8,12 +8,12 @@ from click.testing import CliRunner
 
 from sla_planner.cli import main
 from tests.simulation.small import poisson_trace, write_trace
-from tests.simulation.test_profiles import as_json
+from tests.test_profiles import as_json
 
 
 @pytest.fixture
 def arguments(tmp_path):
-    trace = write_trace(tmp_path, poisson_trace((180, 2), (120, 12), (240, 1)))
+    trace = write_trace(tmp_path, poisson_trace((90, 2), (90, 12), (90, 1)))
     return ["simulate", trace, "--profile", str(as_json(tmp_path)), "--ttft", "1s", "--itl", "20ms"]
 
 
@@ -23,6 +23,7 @@ def simulate(arguments, *more):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_json_is_the_same_from_run_to_run(arguments):
     arguments += ["--json", "--gpu-price", "$2.50"]
     first = simulate(arguments)
@@ -58,7 +59,7 @@ def test_one_limit_is_enough(arguments, tmp_path, name, limit_s):
     }
     assert result["fixed"]["meets_objective"]
     assert sum(result["fixed"]["peak_replicas"].values()) > 2
-    assert f"{name.upper()}, p95" in (tmp_path / "report.html").read_text()
+    assert f"{name.upper()} p95" in (tmp_path / "report.html").read_text()
 
 
 def test_too_few_replicas_are_said_to_be_too_few(arguments):

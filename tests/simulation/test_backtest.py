@@ -1,25 +1,23 @@
 """The backtest against the truth, with no Prometheus. test_history.py has the command."""
 
-import json
-
 import numpy as np
+import pytest
 
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.report.comparison import to_json
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
-from sla_planner.simulation.studies.simulate import Plan
 from tests.simulation.histories import backtest_of
-from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace
+from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace, setup_of
 
 
+@pytest.mark.slow
 def test_its_range_holds_the_true_fixed_fleet_when_bursts_are_shorter_than_a_scrape():
     bursts_and_lulls_s = np.random.default_rng(0).exponential((5, 20), (48, 2))
     trace = poisson_trace(*(stretch for on_s, off_s in bursts_and_lulls_s for stretch in ((on_s, 25), (off_s, 1))))
-    setup = Plan(ttft_s=1, itl_s=0.04, aggregated=True, startup_s=60).setup("test")
+    setup = setup_of(ttft_s=1, itl_s=0.04, aggregated=True, startup_s=60)
     fleet = RequestFleet(trace, {AGGREGATED: HARDWARE}, 15)
-    true = Rivals(setup, fleet, no_progress).best_fixed().outcome
-    result = json.loads(to_json(backtest_of(setup, fleet, {AGGREGATED: round(1.5 * true.peak_replicas[AGGREGATED])})))
-    low, high = result["fixed"]["gpu_hours_range"]
+    true = Rivals(setup, fleet, no_progress).best_fixed()
+    report = backtest_of(setup, fleet, {AGGREGATED: round(1.5 * true.peak_replicas[AGGREGATED])}).report()
+    low, high = report.data["fixed"]["gpu_hours_range"]
     assert low < true.gpu_hours < high < 2.5 * low
-    assert "true need is likely" in result["verdict"]
+    assert "true need is likely" in report.verdict

@@ -10,7 +10,7 @@ from sla_planner.policy import WorkloadId, parse_policy
 from sla_planner.simulation.fleet.flow import FlowFleet
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet, Router
-from sla_planner.simulation.rivals import Rivals, hold
+from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress, run
 from sla_planner.simulation.setup import Setup
 from sla_planner.simulation.traffic.demand import Demand
@@ -32,34 +32,35 @@ def resource(most_slow):
 
 
 def setup_with(most_slow):
-    return Setup.of(parse_policy(resource(most_slow)), {})
+    return Setup(parse_policy(resource(most_slow)))
 
 
 @pytest.mark.parametrize("router", Router)
 @pytest.mark.parametrize("most_slow", [3, 16])
 def test_no_mix_is_cheaper_than_the_fixed_fleet_found(most_slow, router):
     setup, fleet = setup_with(most_slow), RequestFleet(poisson_trace((120, 8)), BOTH, 60, router)
-    best = Rivals(setup, fleet, no_progress).best_fixed().outcome
+    best = Rivals(setup, fleet, no_progress).best_fixed()
     mixes = [{FAST: fast, SLOW: slow} for fast in range(5) for slow in range(most_slow + 1) if fast + slow]
     cheaper = [mix for mix in mixes if setup.cost_per_hour(mix) < setup.cost_per_hour(best.peak_replicas)]
-    assert best.attainment >= 0.95 > max(run(setup, fleet, mix, hold).attainment for mix in cheaper)
+    assert best.attainment >= 0.95 > max(run(setup, fleet, mix).attainment for mix in cheaper)
 
 
 def test_both_fleets_agree_that_the_slow_variant_misses_first_under_round_robin():
     trace, mix = poisson_trace((900, 10)), {FAST: 2, SLOW: 3}
     fleets = RequestFleet(trace, BOTH, 60), FlowFleet(Demand.of(trace, 60), BOTH)
-    exact, flow = (run(setup_with(3), fleet, mix, hold).attainment for fleet in fleets)
+    exact, flow = (run(setup_with(3), fleet, mix).attainment for fleet in fleets)
     assert 0.5 < exact < 0.95
     assert flow == pytest.approx(exact, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_backtest_learns_each_variant_and_finds_the_cheapest_mix():
     setup, fleet = setup_with(16), RequestFleet(poisson_trace((450, 6), (450, 9)), BOTH, 15)
     result = backtest_of(setup, fleet, {FAST: 3, SLOW: 4})
-    true = Rivals(setup, fleet, no_progress).best_fixed().outcome.peak_replicas
-    assert result.alternatives["fixed"].outcome.peak_replicas == pytest.approx(true, abs=1)
-    assert result.cost(result.alternatives["actual"]) == pytest.approx((3 * 9 + 4 * 2) * 900 / 3600, rel=0.02)
-    assert " for $" in result.verdict
+    true = Rivals(setup, fleet, no_progress).best_fixed().peak_replicas
+    assert result.options["fixed"].peak_replicas == pytest.approx(true, abs=1)
+    assert result.options["actual"].cost == pytest.approx((3 * 9 + 4 * 2) * 900 / 3600, rel=0.02)
+    assert " for $" in result.report().verdict
 
 
 @pytest.fixture

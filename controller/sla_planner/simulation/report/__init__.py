@@ -1,1 +1,0 @@
-"""A result and its views: terminal, JSON and HTML."""
