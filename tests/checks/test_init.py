@@ -1,8 +1,11 @@
 """`init` on real servers: from nothing to a passing `doctor` in two commands."""
 
+import time
+
 import pytest
 import yaml
 
+from sla_planner.kube.workloads.targets import Target
 from sla_planner.policy import parse_duration
 from tests.kube.objects import fetch, install_crds
 from tests.stack import deployment
@@ -47,6 +50,13 @@ def test_the_limits_allow_for_the_traffic_of_an_hour_ago(command, models):
     always_fast, slow_earlier = (parse_duration(yaml.safe_load(text)["spec"]["objective"]["itl"]) for text in drafts)
     assert always_fast == 0.05
     assert 0.15 <= slow_earlier <= 0.3
+
+
+def test_the_limits_leave_out_the_traffic_of_before_a_rollout(command, models, monkeypatch):
+    monkeypatch.setattr(Target, "template_since_s", lambda *_: time.time() - 1800)
+    text = command("init", "-n", models["slow-earlier"].namespace).stdout
+    assert parse_duration(yaml.safe_load(text)["spec"]["objective"]["itl"]) == 0.05
+    assert text.count("since the last rollout: mean") == 2
 
 
 def test_answers_of_one_token_get_no_itl_limit(command, doctor, models):

@@ -16,78 +16,6 @@ from tests.stack.planner import Planner
 from tests.stack.serving import AGGREGATED, Serving, policy
 
 
-@pytest.fixture(scope="module")
-def veteran(cluster, policy_crd):
-    """A planner that has been scaling a steady load for a while, and the model that it scales."""
-    namespace = cluster.new_namespace()
-    with (
-        Prometheus() as prometheus,
-        Kubelet(cluster, namespace, startup_s=0.3),
-        Serving(cluster, prometheus, namespace, replicas=4, rate_per_s=30, history_s=300) as serving,
-        FaultProxy(prometheus.url) as proxy,
-        Planner(cluster.kubeconfig, proxy.url, f"--namespace={namespace}") as planner,
-    ):
-        cluster.apply(serving.policy())
-        planner.wait_for_fallback("")
-        planner.wait_cycles(10)
-        planner.requests = proxy.requests
-        yield planner, serving, prometheus
-
-
-def newcomer(cluster, serving, prometheus_url):
-    return Planner(cluster.kubeconfig, prometheus_url, "--dry-run", "--log-format=json", policies=[serving.policy()])
-
-
-def decisions(planner):
-    return [line for line in map(json.loads, planner.output().splitlines()) if "targets" in line]
-
-
-def is_range_query(request):
-    return "query_range" in request.path
-
-
-def test_a_restarted_planner_decides_within_one_replica_of_one_that_never_stopped(cluster, veteran):
-    old, serving, prometheus = veteran
-    with newcomer(cluster, serving, prometheus.url) as new:
-        first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
-        assert new.gauge("model_trusted") == 1
-        # A pod that the veteran has only just added may not be scraped yet, which rightly raises the flag.
-        assert first["fallback"] in (None, "PodsNotScraped")
-
-        def agrees(decision):
-            targets = decision["targets"]
-            return all(abs(targets[role] - old.gauge("desired_replicas", component=role)) <= 1 for role in targets)
-
-        # The two read different seconds of noisy traffic, so the veteran is given a few cycles to see the same.
-        wait_for(lambda: agrees(first), "the first decisions to agree", timeout_s=10)
-        new.wait_cycles(8)  # past any delay before a shrink, so that agreeing is more than holding still
-        wait_for(lambda: (last := decisions(new)[-1])["fallback"] is None and agrees(last), "later decisions to agree")
-
-
-def test_without_its_history_a_planner_decides_cautiously_and_asks_again(cluster, veteran):
-    _, serving, prometheus = veteran
-    with FaultProxy(prometheus.url) as proxy:
-        proxy.only, proxy.fault = is_range_query, Fault.UNAVAILABLE
-        with newcomer(cluster, serving, proxy.url) as new:
-            first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
-            assert first["fallback"] == "Learning"
-            assert "no warm start" in new.output()
-            assert all(target > 1 for target in first["targets"].values())
-            proxy.fault, proxy.requests = None, []
-            wait_for(lambda: any(map(is_range_query, proxy.requests)), "the history to be asked for again")
-
-
-def test_a_change_of_objective_keeps_what_was_learned(cluster, veteran):
-    planner, serving, _ = veteran
-    planner.requests.clear()
-    cluster.request("PATCH", policy_path(serving.namespace), json={"spec": {"objective": {"ttft": "2s"}}})
-    wait_for(lambda: planner.gauge("objective_latency_seconds", latency="ttft") == 2, "the new objective")
-    assert planner.gauge("model_trusted") == 1
-    planner.wait_cycles(2)
-    assert planner.requests
-    assert not any(map(is_range_query, planner.requests))
-
-
 @pytest.fixture
 def past(cluster, namespace, kubelet):
     """Twenty minutes of traffic. For four minutes each, a planner was absent, dry, paused, in charge and blocked."""
@@ -172,3 +100,76 @@ def test_a_restart_counts_the_misses_of_the_whole_window(cluster, namespace, kub
     monkeypatch.setattr(cycle, "_FIRST_HISTORY_WAIT_S", 60)
     with Prometheus(history="".join(lines)) as prometheus:
         assert attainment("14d") < 0.5 < 0.9 < attainment("1d")
+
+
+# The veteran runs until this module ends, so its tests come last.
+@pytest.fixture(scope="module")
+def veteran(cluster, policy_crd):
+    """A planner that has been scaling a steady load for a while, and the model that it scales."""
+    namespace = cluster.new_namespace()
+    with (
+        Prometheus() as prometheus,
+        Kubelet(cluster, namespace, startup_s=0.3),
+        Serving(cluster, prometheus, namespace, replicas=4, rate_per_s=30, history_s=300) as serving,
+        FaultProxy(prometheus.url) as proxy,
+        Planner(cluster.kubeconfig, proxy.url, f"--namespace={namespace}") as planner,
+    ):
+        cluster.apply(serving.policy())
+        planner.wait_for_fallback("")
+        planner.wait_cycles(10)
+        planner.requests = proxy.requests
+        yield planner, serving, prometheus
+
+
+def newcomer(cluster, serving, prometheus_url):
+    return Planner(cluster.kubeconfig, prometheus_url, "--dry-run", "--log-format=json", policies=[serving.policy()])
+
+
+def decisions(planner):
+    return [line for line in map(json.loads, planner.output().splitlines()) if "targets" in line]
+
+
+def is_range_query(request):
+    return "query_range" in request.path
+
+
+def test_a_restarted_planner_decides_within_one_replica_of_one_that_never_stopped(cluster, veteran):
+    old, serving, prometheus = veteran
+    with newcomer(cluster, serving, prometheus.url) as new:
+        first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
+        assert new.gauge("model_trusted") == 1
+        # A pod that the veteran has only just added may not be scraped yet, which rightly raises the flag.
+        assert first["fallback"] in (None, "PodsNotScraped")
+
+        def agrees(decision):
+            targets = decision["targets"]
+            return all(abs(targets[role] - old.gauge("desired_replicas", component=role)) <= 1 for role in targets)
+
+        # The two read different seconds of noisy traffic, so the veteran is given a few cycles to see the same.
+        wait_for(lambda: agrees(first), "the first decisions to agree", timeout_s=10)
+        new.wait_cycles(8)  # past any delay before a shrink, so that agreeing is more than holding still
+        wait_for(lambda: (last := decisions(new)[-1])["fallback"] is None and agrees(last), "later decisions to agree")
+
+
+def test_without_its_history_a_planner_decides_cautiously_and_asks_again(cluster, veteran):
+    _, serving, prometheus = veteran
+    with FaultProxy(prometheus.url) as proxy:
+        proxy.only, proxy.fault = is_range_query, Fault.UNAVAILABLE
+        with newcomer(cluster, serving, proxy.url) as new:
+            first = wait_for(lambda: decisions(new), "the first decision", timeout_s=180)[0]
+            assert first["fallback"] == "Learning"
+            assert "no warm start" in new.output()
+            assert all(target > 1 for target in first["targets"].values())
+            proxy.fault, proxy.requests = None, []
+            wait_for(lambda: any(map(is_range_query, proxy.requests)), "the history to be asked for again")
+
+
+def test_a_change_of_objective_keeps_what_was_learned(cluster, veteran):
+    planner, serving, _ = veteran
+    planner.requests.clear()
+    cluster.request("PATCH", policy_path(serving.namespace), json={"spec": {"objective": {"ttft": "2s"}}})
+    wait_for(lambda: planner.gauge("objective_latency_seconds", latency="ttft") == 2, "the new objective")
+    assert planner.gauge("model_trusted") == 1
+    planner.wait_cycles(2)
+    assert planner.requests
+    assert not any(map(is_range_query, planner.requests))

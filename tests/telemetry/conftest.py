@@ -10,9 +10,10 @@ from tests.telemetry.scenes import Stage
 
 
 def pytest_generate_tests(metafunc):
-    if "flavor" in metafunc.fixturenames:
-        every = metafunc.definition.get_closest_marker("every_store") or metafunc.config.getoption("--every-store")
-        metafunc.parametrize("flavor", FLAVORS if every else ["prometheus3"])
+    every = metafunc.definition.get_closest_marker("every_store") or metafunc.config.getoption("--every-store")
+    for name, scope in (("flavor", "function"), ("module_flavor", "module")):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, FLAVORS if every else ["prometheus3"], scope=scope)
 
 
 @pytest.fixture(scope="module")

@@ -159,6 +159,13 @@ def test_a_window_that_began_before_the_last_rollout_ended_has_an_earlier_templa
     assert past == [replace(then, template=EARLIER_TEMPLATE)] * 5 + [then] * 4
 
 
+@given(pod("qwen-5c8d7f9b4-aaaaa", vllm()))
+def test_a_policy_with_no_series_is_missing_at_every_step(stage):
+    (snapshots,) = stage.history(LLAMA)
+    assert [snapshot.time_s for snapshot in snapshots] == [stage.time(at_s) for at_s in range(60, 301, 30)]
+    assert {reason(snapshot.readings.traffic.arrivals_per_s) for snapshot in snapshots} == {Reason.NO_SERIES}
+
+
 GRAPH = {"kind": "DynamoGraphDeployment", "name": "llama", "component": "Decode"}
 ADAPTER = {"kind": "DynamoGraphDeploymentScalingAdapter", "name": "llama-v2-decode"}
 LONG = "a-model-with-a-very-long-name-indeed-and-its-decoders"

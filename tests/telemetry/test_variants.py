@@ -70,7 +70,6 @@ def test_a_variant_at_zero_and_its_first_pod_raise_no_doubt(stage):
 @given(FAST_POD, pod(SLOW, SLOW_PAGE, end_s=120), length_s=600)
 def test_a_variant_that_ran_only_between_two_searches_of_the_past_is_read(stage, monkeypatch):
     monkeypatch.setattr("sla_planner.telemetry.history._SEARCHES", 1)
-    monkeypatch.setattr("sla_planner.telemetry.history._FEWEST_SEARCHES", 1)
     first = stage.history(mixed(h100=[FAST], a100=[]))[0][0]
     assert (first.workloads[A100].ready, first.readings.traffic.arrivals_per_s) == (1, about(12))
 

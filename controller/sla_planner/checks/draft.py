@@ -15,7 +15,7 @@ from sla_planner.errors import PlannerError
 from sla_planner.kube.workloads.cluster import connect, subject_of
 from sla_planner.kube.workloads.observed import Observed
 from sla_planner.kube.workloads.targets import Target
-from sla_planner.planning import Histogram, Missing, Workload, miss_share
+from sla_planner.planning import Histogram, Missing, Readings, Workload, miss_share
 from sla_planner.policy import Role, format_duration, parse_policy
 from sla_planner.telemetry.attribution.inventory import OwnedSeries
 from sla_planner.telemetry.attribution.series import grouped, workload_name
@@ -193,7 +193,7 @@ def _pairing_score(prefill: Worker, other: Worker) -> tuple[bool, bool, int]:
 
 
 @dataclass(frozen=True, slots=True)
-class _History:
+class _Lookback:
     """One model over the lookback."""
 
     latencies: dict[str, Histogram]  # by the name of the limit; only those that some request measured
@@ -222,9 +222,9 @@ def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: C
 
 
 def _variant_hints(groups: Sequence[dict[Role, Worker]]) -> Iterator[str]:
-    workers = [group[Role.AGGREGATED] for group in groups if Role.AGGREGATED in group]
-    for model in dict.fromkeys(worker.model for worker in workers if worker.model):
-        if len(names := [worker.name for worker in workers if worker.model == model]) > 1:
+    workers = (group[Role.AGGREGATED] for group in groups if Role.AGGREGATED in group)
+    for names in grouped((worker.model, worker.name) for worker in workers if worker.model).values():
+        if len(names) > 1:
             yield f"# {' and '.join(names)} serve one model. If they share a router, make them variants of one policy."
 
 
@@ -250,7 +250,9 @@ def _unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
     return name
 
 
-def _read_history(telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float) -> _History:
+def _read_history(
+    telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float
+) -> _Lookback:
     """Read through a placeholder policy, so that the series are those that `doctor` and `run` will find."""
     components = {
         role: {"scaleTargetRef": worker.observed.target.ref, "maxReplicas": 1, "selector": worker.selector}
@@ -263,29 +265,26 @@ def _read_history(telemetry: Telemetry, name: str, namespace: str, group: dict[R
     present, past = observation.readings, []
     with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
         past = past_snapshots(telemetry.client, subject, now_s - _LOOKBACK_S, now_s - present.window_s, _STEP_S)
-    since_s = max(subject.template_since_s.values())  # other pods' latencies say nothing of these
+    since_s = max(subject.template_since_s.values())  # latencies before a rollout were of another pod template
     windows = [*(one.readings for one in past if one.time_s - one.readings.window_s >= since_s), present]
-    fleets = {role: [snapshot.workloads[role] for snapshot in past] for role in group}
-    pooled = {
-        name: _pooled([(getattr(one.traffic, f"{name}_s"), one.window_s) for one in windows]) for name in _USUAL_S
-    }
-    return _History(
+    pooled = {name: _pooled(name, windows) for name in _USUAL_S}
+    workloads = (item for snapshot in past for item in snapshot.workloads.items())
+    fleets = grouped((key.role, one.ready) for key, one in workloads if isinstance(one, Workload))
+    return _Lookback(
         latencies={name: one for name, one in pooled.items() if isinstance(one, Histogram) and one.mean > 0},
         period="since the last rollout" if since_s > now_s - _LOOKBACK_S else f"in {_LOOKBACK}",
-        peak_replicas={
-            role: max((each.ready for each in fleet if isinstance(each, Workload)), default=0)
-            for role, fleet in fleets.items()
-        },
+        peak_replicas={role: max(fleets.get(role, [0])) for role in group},
     )
 
 
-def _pooled(windows: Sequence[tuple[Histogram | Missing, float]]) -> Histogram | Missing | None:
-    """Add up histograms, each weighted by the length of its window in seconds."""
+def _pooled(latency: str, readings: Sequence[Readings]) -> Histogram | Missing | None:
+    """Add up one latency's histograms, each weighted by the length of its window in seconds."""
+    windows = ((getattr(one.traffic, f"{latency}_s"), one.window_s) for one in readings)
     measured = [(one, window_s) for one, window_s in windows if isinstance(one, Histogram) and any(one.rates)]
     return added([replace(one, rates=tuple(rate * window_s for rate in one.rates)) for one, window_s in measured])
 
 
-def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _History) -> Iterator[str]:
+def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _Lookback) -> Iterator[str]:
     model = next((worker.model for worker in reversed(group.values()) if worker.model), None)
     yield f"# Drafted by sla-planner init{f' for the model {model}' if model else ''}."
     yield "# Set the objective that your users need, then check it with sla-planner doctor."

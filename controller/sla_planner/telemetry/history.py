@@ -32,9 +32,7 @@ EARLIER_TEMPLATE = "earlier"  # planning forgets its model where this gives way 
 _MOST_STEPS, _MOST_POLICY_STEPS = 1_500, 2_000
 _FEWEST_STEPS = 20  # a stretch that fails is halved down to this
 _LONGEST_STRETCH_S = 2 * 86_400  # Prometheus holds a query's samples in memory
-# Times in a stretch at which all of Prometheus is searched for the policies' series. Several policies have shorter
-# stretches, and so fewer searches in each.
-_SEARCHES, _FEWEST_SEARCHES = 40, 8
+_SEARCHES = 40  # times in a stretch at which all of Prometheus is searched for the policies' series
 _RUN_UP_S = 60  # start this early, since VictoriaMetrics gives no timestamp() at the start of a range
 _LONGEST_SCOPE_CHARS = 4_000  # narrowing the data matters more here than fitting in a URL
 _LEAST_STRETCH_TIMEOUT_S = 120.0  # Prometheus's own limit on a query
@@ -56,7 +54,7 @@ def read_history(
     times = range(math.ceil(start_s / step) * step, math.floor(end_s) + 1, step)
     if not (times and subjects):
         return
-    reader = _Reader(client, subjects, times)
+    reader = _StretchReader(client, subjects, times)
     size = max(_FEWEST_STEPS, min(_MOST_STEPS, _MOST_POLICY_STEPS // len(subjects), _LONGEST_STRETCH_S // step))
     done = 0
     while stretch := times[done : done + size]:
@@ -97,7 +95,7 @@ def times_in_charge(client: Client, policies: Sequence[Policy], times: range) ->
     return {f"{labels['policy_namespace']}/{labels['policy']}": set(values) for labels, values in reply.rows}
 
 
-class _Reader:
+class _StretchReader:
     """Reads successive stretches of one span."""
 
     def __init__(self, client: Client, subjects: Sequence[Subject], times: range) -> None:
@@ -124,8 +122,7 @@ class _Reader:
 
     def _find_series(self, querier: Querier, times: range) -> list[PolicySamples]:
         """Search everything at a few times to find the policies' series, then read the age of those at every step."""
-        searches = max(_SEARCHES // len(self._subjects), _FEWEST_SEARCHES)
-        engines, stride = self._client.engines, math.ceil(len(times) / searches)
+        engines, stride = self._client.engines, math.ceil(len(times) / _SEARCHES)
         searcher = replace(querier, when=times[(len(times) - 1) % stride :: stride])  # it ends with the last time
         seen = find_engines(searcher, self._everywhere).within(self._cluster).series
         models = {key: memory.models for key, memory in self._policies.items()}
@@ -153,9 +150,13 @@ class _Reader:
     def _snapshots(self, gathered: PolicySamples, times: range) -> Iterator[Snapshot]:
         querier = self._client.at(times, self._timeout_s, OWN_HISTORY_LIMIT)  # a slow one takes no other's time
         gathered.answers = ask_own_queries(gathered.subject, querier, gathered.window.range_s)
+        has_data = gathered.answers or any(samples.owned.series for samples in gathered.samples)
+        timer = self._policies[gathered.subject.policy.key].timer
         for time_s in times:
-            readings, _ = readings_at(gathered, time_s, self._policies[gathered.subject.policy.key].timer)
-            yield Snapshot(float(time_s), readings, {key: _serving(gathered, key, time_s) for key in gathered.workers})
+            if has_data or time_s == times[0]:  # a stretch with no series reads the same throughout
+                readings, _ = readings_at(gathered, time_s, timer)
+                workloads = {key: _serving(gathered, key, time_s) for key in gathered.workers}
+            yield Snapshot(float(time_s), readings, workloads)
 
 
 def _serving(gathered: PolicySamples, key: WorkloadId, time_s: float) -> Workload | Missing:

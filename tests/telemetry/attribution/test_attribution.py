@@ -60,7 +60,6 @@ def test_pods_that_are_scraped_twice_count_once(stage):
 
 @given(*(static(f"10.0.0.{n}:80", vllm(), {"job": job, "tier": "llm"}) for n in (1, 2) for job in ("one", "two")))
 @pytest.mark.parametrize("selector", [{"tier": "llm"}, {"job": "one"}])
-@pytest.mark.every_store
 def test_addresses_that_are_scraped_twice_count_once(stage, selector):
     readings = stage.read(subject(aggregated={"selector": selector}))
     assert (readings.traffic.arrivals_per_s, running(readings), readings.doubts) == (about(10), [16], ())

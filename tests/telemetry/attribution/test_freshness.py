@@ -133,7 +133,6 @@ def test_a_pod_with_no_series_is_not_idle_while_requests_arrive(stage):
 
 
 @given(pod("a-1", until(120, vllm())), scrape_s=60, length_s=1500)
-@pytest.mark.every_store
 def test_series_that_vanish_from_a_healthy_target_never_come_to_look_idle(stage):
     stage.read(ONE, at_s=121)
     for at_s in (600, 1500):

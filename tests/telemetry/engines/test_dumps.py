@@ -12,7 +12,7 @@ from sla_planner.planning import NO_REQUESTS
 from sla_planner.policy import Role
 from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.connection import Connection
-from tests.stack import FLAVORS, Prometheus, wait_for
+from tests.stack import Prometheus, wait_for
 from tests.telemetry.scenes import Scene, Stage, about, pod, subject
 
 pytestmark = pytest.mark.public_data
@@ -52,16 +52,16 @@ def steady(path, every_s):
     return page
 
 
-@pytest.fixture(scope="module", params=FLAVORS)
-def server(request, pages, shared_data):
+@pytest.fixture(scope="module")
+def server(module_flavor, pages, shared_data):
     """Scrapes the pages as they are, and has a past in which their counters moved."""
     targets = [
         pod(name, steady(shared_data / f"metrics/dynamo_{page}.prom", 10), namespace)
         for (namespace, name), page in PAGES.items()
     ]
     scene = Scene(*targets, length_s=90)
-    flags = ["-search.latencyOffset=1s", "-search.disableCache"] if request.param == "victoriametrics" else []
-    prometheus = Prometheus(request.param, history="".join(scene.lines()), flags=flags)
+    flags = ["-search.latencyOffset=1s", "-search.disableCache"] if module_flavor == "victoriametrics" else []
+    prometheus = Prometheus(module_flavor, history="".join(scene.lines()), flags=flags)
     prometheus.set_targets(
         (pages, {"namespace": namespace, "pod": name, "__metrics_path__": f"/dynamo_{page}.prom"})
         for (namespace, name), page in PAGES.items()

@@ -83,7 +83,6 @@ def test_itl_by_request_is_preferred_and_itl_by_token_says_so(stage):
         without(vllm(), "first_token") | histogram("vllm:time_to_first_token_seconds", LABELS, (0.3, "1.0"), 0.9, 5),
     ),
 )
-@pytest.mark.every_store
 def test_histograms_with_different_buckets_meet_at_the_edges_that_split_no_request(stage):
     ttft = stage.read(subject(aggregated=["old-1", "new-1"])).traffic.ttft_s
     assert (ttft.edges, ttft.rates, ttft.mean) == ((0.1, 0.25, 0.3, 1, 2.5), about((0, 5, 0, 5, 0, 0)), about(0.55))
@@ -138,7 +137,6 @@ def http_requests(label):
     ),
     gateway_by_its_queue=Scene(pod("a-1", vllm(rate=6)), pod("epp-1", gateway(6, queue=lambda time_s: 14 * time_s))),
 )
-@pytest.mark.every_store
 def test_demand_is_what_arrives_and_not_what_finishes(stage):
     traffic = stage.read(ONE).traffic
     assert (traffic.arrivals_per_s, traffic.completions_per_s) == (about(20), about(6))
@@ -267,6 +265,5 @@ def test_naming_an_engine_that_is_not_there_says_which_one_is(stage):
 
 
 @each_of(vllm=pair(without(vllm(), "request_generation_tokens_sum")))
-@pytest.mark.every_store
 def test_a_length_whose_sum_was_dropped_is_read_from_its_buckets(stage):
     assert stage.read(TWO).traffic.output_tokens.mean == about(100.5)

@@ -81,6 +81,8 @@ def failure(connection):
 )
 def test_each_fault_is_a_missing_reading_with_its_cause_and_passes(proxy, fault, expected, told):
     stage = staged(f"{proxy.url}/prom?key={SECRET}")
+    if fault is Fault.OVERSIZED:  # each expression of an oversized query is asked again, which would be 32 MiB each
+        proxy.only = lambda request: "timestamp(vllm:" in request.params["query"]
     proxy.fault = fault
     (observation,) = stage.telemetry.read([ONE], stage.time(), timeout_s=0.3 if "within" in told else 60)
     arrivals = observation.readings.traffic.arrivals_per_s

@@ -65,7 +65,6 @@ def test_one_query_replaces_one_signal_and_may_give_buckets_with_their_mean(stag
         ("vllm:time_to_first_token_seconds_bucket", "returns no number"),
     ],
 )
-@pytest.mark.every_store
 def test_a_query_that_gives_no_number_is_named(stage, query, told):
     traffic = stage.read(own({"arrivals": query})).traffic
     assert (reason(traffic.arrivals_per_s), traffic.completions_per_s) == (Reason.QUERY_FAILED, about(10))

@@ -90,9 +90,8 @@ def kind_of(ref: ScaleTargetRef) -> Kind:
     if known and (ref.api_version or known.api_version).rpartition("/")[0] == known.group:
         return known
     if ref.api_version is None:
-        raise KubeError(
-            Reason.TARGET_NOT_FOUND, f"kind {ref.kind!r} needs an apiVersion, as it is none of {', '.join(SCALABLE)}"
-        )
+        detail = f"kind {ref.kind!r} needs an apiVersion, as it is none of {', '.join(SCALABLE)}"
+        raise KubeError(Reason.TARGET_NOT_FOUND, detail)
     return Kind(ref.kind, ref.api_version)
 
 

@@ -24,7 +24,7 @@ _WATCH_S = 10  # with the grace, a hang is noticed within one default cycle
 _GRACE_S = 5.0  # how late a busy server may close a watch
 _PAGE_SIZE = 250  # bounds the memory that a list takes before it is trimmed
 _FIRST_RETRY_S = 0.25
-_LAST_RETRY_S = 5.0  # how long the planner may stay blind after the server is back
+_LAST_RETRY_S = 5.0  # how long the planner may go without data after the server is back
 _ABSENT_RETRY_S = 30.0  # for an optional kind that is not installed or not allowed, which seldom changes
 
 

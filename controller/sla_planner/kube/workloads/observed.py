@@ -136,7 +136,7 @@ def measure(
     workload = _count_replicas(target, pods, unanswered, given_startup_s or startup_s, memory)
     if not pods and (target.reported_ready or not target.selector):  # it may have pods that cannot be found
         workload = Workload(workload.desired, target.reported_ready, workload.draining)
-    # An operator may change the template, so the pods know better. The one that stops soonest may be the next to go.
+    # An operator may change the template, so read the pods. The one with the shortest drain may be removed next.
     drains = (pod.drain for pod in pods if pod.serves and not pod.terminating)
     drain = min(drains, key=lambda each: each.seconds, default=target.drain)
     gpus_seen_on_pods = max((pod.gpus for pod in pods), default=0) * target.pods_per_replica

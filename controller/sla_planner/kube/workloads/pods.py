@@ -10,6 +10,7 @@ from datetime import datetime
 from sla_planner.kube.client.api import Json, dig, one_line
 from sla_planner.kube.client.objects import DEPLOYMENT, Kind, Selector
 from sla_planner.planning import Cause, Reason
+from sla_planner.words import duration
 
 _GRACE = "terminationGracePeriodSeconds"
 _DEFAULT_GRACE_S = 30.0  # Kubernetes' own
@@ -91,7 +92,7 @@ def _engine_limit(container: Json) -> tuple[float | None, str] | None:
         default = None if re.search(r"--config[\s=]", command) else "0"
         return _seconds([default, *_VLLM_TIMEOUT.findall(command)][-1]), "vLLM's --shutdown-timeout"
     if _TGI.search(command):
-        return _TGI_LIMIT_S, f"the preStop sleep (TGI stops {_TGI_LIMIT_S:g} s after it)"
+        return _TGI_LIMIT_S, f"the preStop sleep (TGI stops {duration(_TGI_LIMIT_S)} after it)"
     if (variables.get("SGLANG_FORCE_SHUTDOWN") or "").lower() in ("true", "1", "yes", "y"):
         return 0.0, "the preStop sleep (or unset SGLANG_FORCE_SHUTDOWN)"
     return None

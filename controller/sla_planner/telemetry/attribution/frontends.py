@@ -35,7 +35,7 @@ _ANYWHERE = ()
 _Neighbourhood: TypeAlias = tuple[str, ...]
 
 
-class _Worker(NamedTuple):
+class _WorkerProcess(NamedTuple):
     namespace: str
     name: str
     dynamo_namespace: str
@@ -100,7 +100,7 @@ def attribute(
     return list(map(Attribution, subjects, workers, frontends))
 
 
-def _nearest(frontends: Iterable[EngineTarget], workers: Iterable[_Worker]) -> dict[int | None, _Candidates]:
+def _nearest(frontends: Iterable[EngineTarget], workers: Iterable[_WorkerProcess]) -> dict[int | None, _Candidates]:
     """Each subject's frontends, by its index. Under None are those whose nearest workers belong to no subject."""
     owners: dict[tuple[str | None, _Neighbourhood], set[frozenset[int]]] = {}
     for worker in workers:
@@ -145,7 +145,7 @@ def _workers(
     workloads: Sequence[Mapping[WorkloadId, OwnedSeries]],
     models: Sequence[frozenset[str]],
     inventory: Inventory,
-) -> Iterator[_Worker]:
+) -> Iterator[_WorkerProcess]:
     owners = grouped(
         (one, n)
         for n, roles in enumerate(workloads)
@@ -167,12 +167,12 @@ def _workers(
         named = named or frozenset().union(*(models[n] for n in owning))
         # Under Dynamo the engine may know the model by its path, and the frontend by the name that clients use.
         named = frozenset(model for model in named if not (dynamo and model.startswith("/")))
-        yield _Worker(namespace, name, graph, named, owning)
+        yield _WorkerProcess(namespace, name, graph, named, owning)
     for n, subject in enumerate(subjects):
         if not any(owned.series for owned in workloads[n].values()):  # asleep, or yet to serve a request
             for component in subject.policy.workloads.values():
                 name = f"{workload_name(component.scale_target_ref)}-0"
-                yield _Worker(subject.policy.metadata.namespace, name, "", models[n], frozenset([n]))
+                yield _WorkerProcess(subject.policy.metadata.namespace, name, "", models[n], frozenset([n]))
 
 
 def _neighbourhoods(namespace: str, name: str, dynamo_namespace: str) -> list[_Neighbourhood]:

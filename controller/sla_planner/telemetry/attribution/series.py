@@ -22,7 +22,7 @@ _RANK_SUFFIX = re.compile(r"-rank-\d+$")
 # Other scrape configurations' names for `namespace`. They decide only who may read a series that lacks that label.
 _NAMESPACE_LABELS = ("namespace", "kubernetes_namespace", "k8s_namespace_name", "k8s_namespace", "namespace_name")
 MODEL_LABELS = ("target_model_name", "model_name", "model")
-# These values have changed often and can be misconfigured, so they only ever shape a suggestion.
+# These values differ between versions and can be misconfigured, so they are used only for suggestions.
 _ROLE_HINTS = {
     ("engine_type", "prefill"): Role.PREFILL,
     ("engine_type", "decode"): Role.DECODE,

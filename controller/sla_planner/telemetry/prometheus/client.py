@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import requests
@@ -160,16 +161,6 @@ class Querier:
         return self.client.connection.authorize(request)
 
 
-class _Body(NamedTuple):
-    """As much of a response as the client library reads."""
-
-    document: dict[str, Any]
-    status_code: int = 200
-
-    def json(self) -> dict[str, Any]:
-        return self.document
-
-
 class _Exchange(requests.Session):
     """The session of one query. It adds what the client library lacks: a deadline, a size limit and the warnings."""
 
@@ -189,7 +180,7 @@ class _Exchange(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Follow no redirect: it would carry the tenant headers to another host, and leads to a sign-in page."""
 
-    def request(self, method: str, url: str, **options: Any) -> _Body:  # type: ignore[override]
+    def request(self, method: str, url: str, **options: Any) -> SimpleNamespace:  # type: ignore[override]
         params = options["params"]
         if len(params.get("query", "")) <= _MAX_URL_QUERY_CHARS or self._client.refuses_post:
             response, body = self._send(method, url, options)
@@ -213,7 +204,7 @@ class _Exchange(requests.Session):
         gaps = [str(text) for text in document.get("warnings") or () if not str(text).startswith("PromQL ")]
         gaps += ["some storage nodes did not answer"] if document.get("isPartial") else []
         self.gaps = tuple(_quote(self._connection.redact(text, response.request)) for text in gaps)
-        return _Body(document)
+        return SimpleNamespace(status_code=200, json=lambda: document)  # all that the client library reads
 
     def _send(self, method: str, url: str, options: dict[str, Any]) -> tuple[requests.Response, bytearray]:
         options = {**options, "stream": True, "timeout": self._time_left_s()}

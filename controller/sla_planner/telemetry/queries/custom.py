@@ -259,10 +259,10 @@ def unanswered(policy: Policy, cause: Missing) -> Answers:
 
 
 def with_own_traffic(traffic: Traffic, answers: Answers, time_s: float) -> Traffic:
-    for signal, name in FIELDS.items():  # the rates come first: a mean is judged by them
+    for signal, name in FIELDS.items():  # the rates come first: they tell whether a missing mean is idle
         if answer := answers.get((None, signal)):
             traffic = replace(traffic, **{name: answer.value(time_s, traffic)})  # type: ignore[arg-type]
-    # Whoever wrote a query for arrivals chose where to count them.
+    # A policy's own query for arrivals is assumed to count them even when no worker runs.
     return replace(traffic, counted_at_frontend=True) if (None, Signal.ARRIVALS) in answers else traffic
 
 

@@ -67,22 +67,22 @@ def _joined(expressions: Iterable[str]) -> str:
     return " or ".join(tag(one, _PART_LABEL, str(n)) if n else f"({one})" for n, one in enumerate(expressions))
 
 
-class Found(NamedTuple):
+class Discovered(NamedTuple):
     series: list[EngineTarget]
     scrapes: list[ScrapeTarget]
     doubts: list[Cause]
 
-    def within(self, cluster: ClusterLabel | None) -> "Found":
+    def within(self, cluster: ClusterLabel | None) -> "Discovered":
         if cluster is None:
             return self
         label, value = cluster
         series = [one for one in self.series if one.labels.get(label, value) == value]
-        return Found(series, [up for up in self.scrapes if up.labels.get(label, value) == value], self.doubts)
+        return Discovered(series, [up for up in self.scrapes if up.labels.get(label, value) == value], self.doubts)
 
 
 def find_engines(
     querier: Querier, scopes: Mapping[Engine, str], scrape_scope: str | None = None, failed_only: bool = False
-) -> Found:
+) -> Discovered:
     """Each engine's series within its scope; and the `up` series, if they are given a scope."""
     shared = querier.client.connection.scope
     expressions: dict[tuple[str, Engine | None], str] = {}
@@ -112,7 +112,7 @@ def find_engines(
     _add_details(series, details)
     mistaken = {(name, one.target) for one in series for name in one.engine.mistaken_for}
     series = [one for one in series if (one.engine.name, one.target) not in mistaken]
-    return Found(series, details.get(("up", None), []), partial_response(gaps))
+    return Discovered(series, details.get(("up", None), []), partial_response(gaps))
 
 
 def _add_details(series: list[EngineTarget], rows: Mapping[tuple[str, Engine | None], list[ScrapeTarget]]) -> None:
@@ -237,7 +237,7 @@ class QueryOptions:
     by_pod: frozenset[Measure] = frozenset()  # workers' counters that are wanted for each pod
 
 
-class _Job(NamedTuple):
+class _MeasureQuery(NamedTuple):
     shape: QueryShape
     measure: Measure
     parts: list[str]
@@ -271,7 +271,9 @@ def fetch(querier: Querier, wanted: Iterable[tuple[Samples, Collection[Measure]]
                 _take_rows(table, job, samples)
 
 
-def _jobs(wanted: Iterable[tuple[Samples, Collection[Measure]]], options: QueryOptions, shared: str) -> Iterator[_Job]:
+def _jobs(
+    wanted: Iterable[tuple[Samples, Collection[Measure]]], options: QueryOptions, shared: str
+) -> Iterator[_MeasureQuery]:
     """One job for each measure and kind of owner. Owners are of one kind if the same query suits them all."""
     kinds = grouped(
         ((engine, one.window, frozenset(one.owned.selector), one.owned.whole_families, one.owned.by_port), (one, asked))
@@ -285,7 +287,7 @@ def _jobs(wanted: Iterable[tuple[Samples, Collection[Measure]]], options: QueryO
             for means_only, owners in asking.items():
                 shape = replace(shape_of(tuple(owners)), means_only=means_only)
                 if parts := promql.measure_queries(shape, measure):
-                    yield _Job(shape, measure, parts, owners)
+                    yield _MeasureQuery(shape, measure, parts, owners)
 
 
 def _shape(engine: Engine, options: QueryOptions, shared: str, members: tuple[Samples, ...]) -> QueryShape:
@@ -318,7 +320,7 @@ def _cells(rows: list[Row]) -> dict[_Labels, _Cell]:
     return cells
 
 
-def _table(job: _Job, cells: Mapping[_Labels, _Cell]) -> _Table:
+def _table(job: _MeasureQuery, cells: Mapping[_Labels, _Cell]) -> _Table:
     engine = job.shape.engine
     spec = engine.measures.get(job.measure)
     table: _Table = {}
@@ -356,7 +358,7 @@ def _scaled(cell: _Cell, scale: float) -> _Cell:
     return scaled
 
 
-def _take_rows(table: _Table, job: _Job, samples: Samples) -> None:
+def _take_rows(table: _Table, job: _MeasureQuery, samples: Samples) -> None:
     """Give an owner its rows. Where two engines on a pod have the measure, the one that was read first is kept."""
     owned, measure = samples.owned, job.measure
     places = (owned.families if job.shape.sums_families(measure) else owned.targets)[job.shape.engine]
