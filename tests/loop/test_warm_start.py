@@ -12,7 +12,7 @@ from tests.stack import Prometheus, deployment, wait_for
 from tests.stack.exposition import ExposedFleet
 from tests.stack.faults import Fault, FaultProxy
 from tests.stack.kubelet import Kubelet
-from tests.stack.planner import Planner
+from tests.stack.planner import ForkedPlanner
 from tests.stack.serving import AGGREGATED, Serving, policy
 
 
@@ -112,7 +112,7 @@ def veteran(cluster, policy_crd):
         Kubelet(cluster, namespace, startup_s=0.3),
         Serving(cluster, prometheus, namespace, replicas=4, rate_per_s=30, history_s=300) as serving,
         FaultProxy(prometheus.url) as proxy,
-        Planner(cluster.kubeconfig, proxy.url, f"--namespace={namespace}") as planner,
+        ForkedPlanner(cluster.kubeconfig, proxy.url, f"--namespace={namespace}") as planner,
     ):
         cluster.apply(serving.policy())
         planner.wait_for_fallback("")
@@ -122,7 +122,8 @@ def veteran(cluster, policy_crd):
 
 
 def newcomer(cluster, serving, prometheus_url):
-    return Planner(cluster.kubeconfig, prometheus_url, "--dry-run", "--log-format=json", policies=[serving.policy()])
+    options = {"policies": [serving.policy()], "constants": {"sla_planner.loop.warm_start._FIRST_RETRY_S": 0.5}}
+    return ForkedPlanner(cluster.kubeconfig, prometheus_url, "--dry-run", "--log-format=json", **options)
 
 
 def decisions(planner):
