@@ -14,8 +14,9 @@ from tests.stack.serving import AGGREGATED, Serving
 LLAMA, MISTRAL = "llama-aggregated", "mistral-aggregated"
 CONSTANTS = {
     "sla_planner.kube.client.watch._WATCH_S": 2,
+    "sla_planner.kube.client.watch._GRACE_S": 2.0,
     "sla_planner.kube.client.watch._LAST_RETRY_S": 0.5,
-    "sla_planner.kube.workloads.writes._REVERTS_ALLOWED": 1000,  # each test sets the count back to provoke a write
+    "sla_planner.kube.workloads.observed._REVERTS_ALLOWED": 1000,  # each test sets the count back to get a write
 }
 BAD_PROMETHEUS = ("PrometheusUnreachable", "PrometheusBadReply")
 

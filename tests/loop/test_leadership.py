@@ -16,7 +16,7 @@ CONSTANTS = {
     "sla_planner.kube.client.lease._DURATION_S": 6,
     "sla_planner.kube.client.lease._LEAD_S": 3.0,
     "sla_planner.kube.client.lease._RETRY_S": 0.5,
-    "sla_planner.kube.workloads.writes._REVERTS_ALLOWED": 1000,  # the test sets the count back to provoke writes
+    "sla_planner.kube.workloads.observed._REVERTS_ALLOWED": 1000,  # the test sets the count back to get writes
 }
 
 

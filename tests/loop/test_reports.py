@@ -79,9 +79,8 @@ def test_the_log_status_and_event_agree_on_what_is_wanted_and_what_runs(
     assert event["message"] == limited["ScalingLimited"]["message"]
     assert event["message"].startswith("aggregated: 12 wanted, 8 allowed, 1 ready now.")
     assert limited["components"]["aggregated"]["wantedReplicas"] == 12
-    assert all(
-        "12" in record.getMessage().partition(": ")[2] for record in caplog.records if hasattr(record, "targets")
-    )
+    logged = [record.getMessage() for record in caplog.records if hasattr(record, "targets")]
+    assert {"; not 12 (AtMaximum)" in line for line in logged} == {True}
     assert f"aggregated {column}" in cluster.kubectl("get", "slapolicies", "-n", namespace).stdout
     assert replicas_of(cluster, namespace) == 1
 

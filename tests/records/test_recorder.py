@@ -44,6 +44,7 @@ def test_a_restart_appends_after_a_line_that_the_crash_cut(path, recorded):
     assert replayed(path) == {"serving/llama": 89}
 
 
+@pytest.mark.slow
 def test_rotation_bounds_the_size_and_each_file_replays_alone(path):
     runs, recorder, older = (PlannerRun("a"), PlannerRun("b")), Recorder(path, 600_000), path.with_suffix(".jsonl.1")
     for _ in range(100):

@@ -40,6 +40,7 @@ def test_a_failed_fetch_gives_its_reason_and_is_tried_again_only_on_request():
         assert len(attempts) == expected_attempts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "2 skipped"), ("true", "1 failed, 1 error")])
 def test_what_is_unavailable_skips_with_its_reason_but_fails_in_ci(tmp_path, ci, outcome):
     (tmp_path / "test_it.py").write_text(
