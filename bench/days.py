@@ -2,8 +2,10 @@
 
 A fixed fleet, the cheapest that would have passed on the day before, serves three days. The planner then starts as it
 does live: it learns from the spans of history that it asks for, chooses its rules, and decides every 15 s for a day.
-Its rival is the cheaper of a fixed fleet and an HPA, each tuned with hindsight on that very day. Every request is
-simulated, and starting replicas are billed. Misses are in error budgets, so 1 just meets the objective.
+Its rival is the cheaper of a fixed fleet and an HPA, each tuned with hindsight on that very day. The HPA follows
+token rate or requests in flight. Only its targets are tuned, and it keeps the default five-minute scale-down window.
+Every request is simulated, and starting replicas are billed. Misses are in error budgets, so 1 just meets the
+objective. It needs no outside data, and about five minutes on two cores.
 
     python -m bench.days [CASE...] [--seed N] [--jobs N]
 """

@@ -37,6 +37,7 @@ def test_the_terminal_view_fits_any_terminal_and_ends_with_the_verdict(report, w
     assert "\x1b" not in "".join(lines)
     for label in ("Requests a second", "Decode replicas", "TTFT p95", "ITL correction", "Fallback flag"):
         assert any(line.startswith(label) for line in lines)
+    assert any(re.match(r"Fallback flag +\S", line) for line in lines)
     row = next(line for line in lines if line.startswith("sla-p"))
     assert width < 80 or re.match(r"sla-planner +[\d.]+%.* \$\d.* default settings", row)
 
@@ -65,4 +66,5 @@ def test_the_report_stands_alone_and_keeps_text_as_text(report, tmp_path):
     figures = re.findall(r"<figure.*?</figure>", (tmp_path / "report.html").read_text(encoding="utf-8"), re.DOTALL)
     paths = [[path.get("d") for path in ElementTree.fromstring(each).iterfind("div/svg/svg/path")] for each in figures]
     assert len(paths) == 3
+    assert all(paths)
     assert all(re.fullmatch(r"M[-\d., MHVZh]+", path) for chart in paths for path in chart)

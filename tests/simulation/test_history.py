@@ -9,11 +9,17 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
+from sla_planner.errors import PlannerError
+from sla_planner.policy import load_policies
+from sla_planner.simulation.backtest import read_calibrated
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
 from sla_planner.simulation.traffic.demand import Trace
+from sla_planner.telemetry.attribution.series import Subject
+from sla_planner.telemetry.prometheus.client import Client
+from sla_planner.telemetry.prometheus.connection import Connection
 from tests import stack
 from tests.simulation.histories import DAY_S, Deployment, daily_trace
 from tests.simulation.small import AGGREGATED, DECODE, PREFILL, PROFILE, setup_of, slower, write_trace
@@ -192,6 +198,18 @@ def test_simulate_can_use_the_hardware_learned_from_the_history(recorded, tmp_pa
     assert result["objective"]["ttft_s"] == OVERSIZED.ttft_s
     assert result["fixed"]["peak_gpus"] == 4 * sum(found.values())
     assert abs(sum(found.values()) - sum(true_fleet(OVERSIZED, trace, found).values())) <= 1
+
+
+def test_the_history_before_a_rollout_is_left_out_and_that_is_told(recorded, tmp_path):
+    (policy,) = load_policies(UNDERSIZED.write_policy(tmp_path))
+    rollout_s, client = START_S + HOUR_S / 2, Client(Connection(recorded[0].url))
+    subject = Subject(policy, template_since_s={AGGREGATED: rollout_s})
+    calibration = read_calibrated(client, subject, START_S, START_S + HOUR_S, no_progress)
+    assert calibration.history.start_s == pytest.approx(rollout_s, abs=2 * SCRAPE_S)
+    assert calibration.warnings[0].startswith("A rollout ended at")
+    after_the_data = Subject(policy, template_since_s={AGGREGATED: START_S + 9 * HOUR_S})
+    with pytest.raises(PlannerError, match="so the history before it is left out"):
+        read_calibrated(client, after_the_data, START_S, START_S + 10 * HOUR_S, no_progress)
 
 
 def test_a_selector_that_matches_nothing_is_reported_with_what_exists(recorded, tmp_path):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
+from sla_planner.words import quoted
+
 if TYPE_CHECKING:
     from sla_planner.telemetry.prometheus.connection import Connection
 
@@ -81,7 +83,7 @@ def split(texts: tuple[str, ...]) -> list[str]:
 def match(pattern: str, text: str, form: str) -> tuple[str, ...]:
     found = re.fullmatch(pattern, text.strip())
     if found is None:
-        raise click.BadParameter(f"{text!r} is not {form}")
+        raise click.BadParameter(f"{quoted(text)} is not {form}")
     return found.groups()
 
 

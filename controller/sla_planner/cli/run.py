@@ -9,6 +9,7 @@ import click
 
 from sla_planner.cli import options as shared
 from sla_planner.cli.options import FILE, NAMESPACE, Duration, match, option, parse_grants, parse_lease, split
+from sla_planner.words import quoted
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -85,7 +86,7 @@ def run(record_file: Path | None, record_max_mb: int, log_format: str, **options
     """Scale each policy's replicas to meet its objective."""
     for _, pool in options["allow_pools"]:
         if pool not in options["gpu_pools"]:
-            raise click.UsageError(f"--allow-pool names {pool!r}, which is no pool; add --gpu-pool {pool}=GPUS")
+            raise click.UsageError(f"--allow-pool names {quoted(pool)}, which is no pool; add --gpu-pool {pool}=GPUS")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _interrupt_once)
     with suppress(KeyboardInterrupt):

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from sla_planner.cli.options import EXISTING_FILE, FILE, Duration, connection_options, option, together
+from sla_planner.words import quoted
 
 _TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M%z", "%Y-%m-%dT%H:%M:%S%z"])
 _TOKENS, _GPUS = click.IntRange(1, 1_000_000), click.IntRange(1, 100_000)
@@ -22,13 +23,13 @@ def _share(text: str) -> float:
 
 def _price(text: str) -> float:
     if not re.fullmatch(r"\$?\d{0,6}\.?\d{1,6}", text.strip()):
-        raise ValueError(f"{text!r} is not a price; write it like 2.50")
+        raise ValueError(f"{quoted(text)} is not a price; write it like 2.50")
     return float(text.strip().removeprefix("$"))
 
 
 def _amount(text: str) -> float:
     if not (re.fullmatch(r"\d*\.?\d+(e-?\d+)?x?", text) and 0.001 <= float(text.removesuffix("x")) <= 100_000):
-        raise ValueError(f"{text!r} is not a number from 0.001 to 100000; write it like 2 or 0.5")
+        raise ValueError(f"{quoted(text)} is not a number from 0.001 to 100000; write it like 2 or 0.5")
     return float(text.removesuffix("x"))
 
 

@@ -89,7 +89,7 @@ def _timeline(charts: Sequence[Chart], console: Console) -> Iterator[Text]:
             colours = ["red" if value > chart.limit else series.colour for value in values]
             yield from rows((chart.title, span, ""), chart.y.place(values), colours)
     for band in (series for series in charts[0].series if series.style == "band"):
-        yield from rows((band.label,), np.isfinite(downsample(band.y, width)) * 1.0, [band.colour] * width)
+        yield from rows((band.label,), charts[0].y.place(downsample(band.y, width)), [band.colour] * width)
     axis, ticks = charts[0].x, ""
     for offset_s, label in axis.ticks.items():
         if len(ticks) <= (column := round(float(axis.place(offset_s)) * width)) < width:

@@ -184,7 +184,7 @@ def plan(
     for key, settings in given.workloads.items():
         if over := [each for each in traffic if each.replicas and each.replicas[key] > settings.max_replicas]:
             warnings.append(f"At {over[0].question}, {key} needs more than its maxReplicas of {settings.max_replicas}.")
-    unit, cost = ("dollars", "${}") if setup.priced else ("GPU-hours", "{} GPU-hours")
+    priced, unit = setup.priced, "dollars" if setup.priced else "GPU-hours"
     tables = {"More traffic": traffic, "The most traffic": limits} | {_CURVES[name]: curves[name] for name in curves}
     note = (
         f"In {unit} a month at the present traffic. Each chart changes one part of the objective and keeps the others."
@@ -192,11 +192,11 @@ def plan(
     return Report(
         title=f"Capacity plan for {setup.policy.key}" if present else "Capacity plan from a profile",
         summary=f"{capacity.load}. {setup.describe_objective()}",
-        verdict=f"The objective {', and '.join(_in_words(answer, cost) for answer in traffic[:2])}.",
+        verdict=f"The objective {', and '.join(_in_words(answer, priced) for answer in traffic[:2])}.",
         good_news=now.replicas is not None,
         sections=[
             Section("Monthly cost against each limit", note, plots=[_chart(*curve) for curve in curves.items()]),
-            *(Section(heading, table=_table(heading, answers, cost)) for heading, answers in tables.items() if answers),
+            *(Section(heading, table=_table(heading, rows, priced)) for heading, rows in tables.items() if rows),
         ],
         warnings=warnings,
         assumptions=[
@@ -224,21 +224,21 @@ def _other_objectives(setup: Setup) -> Iterator[tuple[str, str, float]]:
         yield "attainment", percent(share), share
 
 
-def _in_words(answer: Answer, cost: str) -> str:
+def _in_words(answer: Answer, priced: bool) -> str:
     at = f"at {number(answer.requests_per_s or 0)} requests a second"
     if answer.monthly_cost is None:
         return f"cannot be met {at}"
-    price = f"{cost.format(number(answer.monthly_cost))} a month{', extrapolated' * answer.extrapolated}"
-    return f"takes {answer.gpus:,} GPUs {at} ({price})"
+    cost = f"${number(answer.monthly_cost)}" if priced else f"{number(answer.monthly_cost)} GPU-hours"
+    return f"takes {answer.gpus:,} GPUs {at} ({cost} a month{', extrapolated' * answer.extrapolated})"
 
 
-def _table(heading: str, answers: Sequence[Answer], cost: str) -> list[list[str]]:
-    rows = [[heading, "Requests/s", "GPUs", "A month", "Attains", "Replicas"]]
+def _table(heading: str, answers: Sequence[Answer], priced: bool) -> list[list[str]]:
+    rows = [[heading, "Requests/s", "GPUs", "A month" if priced else "GPU-hours a month", "Attains", "Replicas"]]
     for each in answers:
         cells = ["", "", "", "no fleet meets the objective"]
         if each.replicas and each.attainment:
             fleet = describe_counts(each.replicas) + " (extrapolated)" * each.extrapolated
-            cells = [str(each.gpus), cost.format(number(each.monthly_cost or 0)), percent(each.attainment), fleet]
+            cells = [str(each.gpus), "$" * priced + number(each.monthly_cost or 0), percent(each.attainment), fleet]
         rows.append([each.question, number(each.requests_per_s) if each.requests_per_s else "", *cells])
     return rows
 
@@ -249,8 +249,8 @@ def _chart(name: str, answers: Sequence[Answer]) -> Chart:
     costs = [nan if each.monthly_cost is None else each.monthly_cost for each in answers]
     beyond = np.where([each.extrapolated for each in answers], costs, nan)
     series = [
-        Series("Extrapolated", RED, "points", beyond, list(labels)),
-        Series("Within the loads seen", BLUE, "points", costs, list(labels)),
+        Series("Extrapolated" * any(each.extrapolated for each in answers), RED, "points", beyond, list(labels)),
+        Series("", BLUE, "points", costs, list(labels)),
         Series("", BLUE, "line", costs, list(labels)),
     ]
     x = Axis((-0.4, len(answers) - 0.6), labels, "From tighter to looser")

@@ -191,8 +191,9 @@ def _common_assumptions(setup: Setup, fleet: Fleet) -> list[str]:
         f"{duration(setup.startup_intervals(key, interval_s) * interval_s)}."
         for key in setup.workloads
     )
+    price = f" Without a costPerHour, a GPU-hour costs ${setup.gpu_price:.2f}." if setup.gpu_price else ""
     return [
-        f"{replicas} Starting replicas are billed, and GPUs are always to be had.",
+        f"{replicas} Starting replicas are billed, and GPUs are always to be had.{price}",
         f"Autoscalers decide every {duration(interval_s)}, and start-up times are rounded up to a multiple of that.",
         f"Requests are routed {fleet.routing}. Engines batch up to {batch_limit}, first come first served.",
         "The planner starts cold, sees only past metrics, and has an objective window no longer than this run. Its "
