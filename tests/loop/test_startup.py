@@ -42,7 +42,7 @@ def test_a_policy_that_names_an_unknown_pool_is_refused(cluster, policy, refusal
     policy["spec"]["gpuBudget"] = {"pool": "h100"}
     code, message = refusal(cluster.kubeconfig, "--gpu-pool=a100=8", policies=[policy])
     assert code == 2
-    assert "no pool 'h100' (it has a100)" in message
+    assert 'no pool "h100" (it has a100)' in message
 
 
 def test_a_target_that_does_not_exist_is_named_with_those_that_do(cluster, namespace, policy, refusal):

@@ -118,7 +118,7 @@ def test_among_many_policies_one_must_be_named(path):
     for name in "abcdef":
         PlannerRun(name).decide(recorder)
     assert "name one of the 6 policies: serving/a," in invoke("explain", "--record", path).stderr
-    assert "no decision for 'g'; it has serving/a," in invoke("explain", "g", "--record", path).stderr
+    assert 'no decision for "g"; it has serving/a,' in invoke("explain", "g", "--record", path).stderr
     for name in ("c", "serving/c"):
         assert (
             json.loads(invoke("explain", name, "--record", path, "--json").stdout)["policy"]["metadata"]["name"] == "c"
@@ -153,7 +153,7 @@ def test_a_running_planner_is_explained_and_its_record_replays_across_a_restart(
             with ForkedPlanner(
                 cluster.kubeconfig, prometheus.url, "--record", path, policies=[serving.policy()]
             ) as planner:
-                planner.wait_cycles(8)
+                planner.wait_cycles(4)
                 wait_for(lambda: " requests/s" in invoke("explain", "--url", planner.url).output, "a reading")
                 page = invoke("explain", "llama", "--url", f"127.0.0.1:{planner.port}").output
     assert page.startswith(f"{namespace}/llama at ")

@@ -98,8 +98,7 @@ class Planner(Process):
 class ForkedPlanner(Planner):
     """The same command in a fork of a process that has done the imports, which saves seconds of CPU at each start.
 
-    It reads only the last 240 intervals of history, since the days before a test are empty and cost as much to learn
-    from. `constants` replaces module constants by their dotted names, to shorten waits such as a Lease's.
+    `constants` replaces module constants by their dotted names, to shorten waits such as a Lease's.
     """
 
     def __init__(self, *args, constants=None, **options):
@@ -141,9 +140,6 @@ def _run_forked(arguments, env, constants, log_path):
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
     os.environ.update(env)
-    warm_start = import_module("sla_planner.loop.warm_start")
-    spans = warm_start.history_spans
-    warm_start.history_spans = lambda *arguments: spans(*arguments)[-1:]
     for path, value in constants.items():
         module, _, name = path.rpartition(".")
         assert hasattr(import_module(module), name), path

@@ -9,6 +9,7 @@ from sla_planner.policy import Policy
 from sla_planner.profiles import load_profile
 from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.queries import custom as own_queries
+from sla_planner.words import quoted
 
 _ALL = "*"
 Grants = tuple[tuple[str, str], ...]  # the policies' namespace or *, and what they are allowed
@@ -35,7 +36,7 @@ class Access:
         namespace, pool = policy.metadata.namespace, policy.spec.gpu_budget.pool
         if pool is not None and not self.may_join(namespace, pool):
             raise InputError(
-                f"spec.gpuBudget.pool: policies in {namespace} may not join a pool {pool!r}; correct the name, "
+                f"spec.gpuBudget.pool: policies in {namespace} may not join a pool {quoted(pool)}; correct the name, "
                 f"or have the planner started with --gpu-pool {pool}=GPUS and --allow-pool {namespace}={pool}"
             )
         if readable := self.readable(namespace):
@@ -80,7 +81,7 @@ class Settings:
         if pool is not None and pool not in self.gpu_pools:
             known = ", ".join(name for name in self.gpu_pools if self.access.may_join(policy.metadata.namespace, name))
             raise InputError(
-                f"spec.gpuBudget.pool: the planner has no pool {pool!r} (it has {known or 'none'}); "
+                f"spec.gpuBudget.pool: the planner has no pool {quoted(pool)} (it has {known or 'none'}); "
                 f"correct the name, or start the planner with --gpu-pool {pool}=GPUS"
             )
         return State.seeded(load_profile(self._profile_folder(profile))) if profile else State()

@@ -17,7 +17,7 @@ from sla_planner.planning.snapshot import EngineReadings, Workload
 from sla_planner.policy import Objective, WorkloadId
 from sla_planner.records.files import Record, decode_record, read_entries
 from sla_planner.threads import within
-from sla_planner.words import duration, format_time, number, percent, printable
+from sla_planner.words import duration, format_time, number, percent, printable, quoted
 
 _Row: TypeAlias = tuple[str, str]
 
@@ -71,7 +71,7 @@ def _address(url: str) -> tuple[str, str]:
 def _choose(keys: Collection[str], policy: str | None, source: str) -> list[str]:
     chosen = sorted(key for key in keys if policy in (None, key, key.partition("/")[2]))
     if not chosen:
-        raise PlannerError(f"{source} has no decision for {policy!r}; it has {', '.join(sorted(keys))}")
+        raise PlannerError(f"{source} has no decision for {quoted(policy or '')}; it has {', '.join(sorted(keys))}")
     if len(chosen) > _MAX_UNASKED:
         raise InputError(f"name one of the {len(chosen)} policies: {', '.join(chosen)}")
     return chosen
