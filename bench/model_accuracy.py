@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from sla_planner.planning.latency.forms import DecodeForm, PrefillForm, mix_of
-from sla_planner.planning.latency.model import fit_decode, fit_prefill
 from sla_planner.planning.latency.regression import fit_form
+from sla_planner.planning.latency.timings import fit_decode, fit_prefill
 from sla_planner.profiles import load_profile
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/gpu"

@@ -13,8 +13,8 @@ from sla_planner.planning.decision import (
     describe,
 )
 from sla_planner.planning.guards.gpus import share_gpus
-from sla_planner.planning.latency.model import PerformanceModel
 from sla_planner.planning.latency.objective import MissShare, miss_share
+from sla_planner.planning.latency.timings import PerformanceModel
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.snapshot import (
     NO_REQUESTS,

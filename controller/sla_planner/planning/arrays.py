@@ -1,4 +1,4 @@
-"""The array type that state is made of, and the operations on series that several packages need."""
+"""The array type that state is made of, and small operations on it."""
 
 import math
 from typing import Annotated, TypeAlias
@@ -19,10 +19,7 @@ _AS_JSON = core_schema.no_info_plain_validator_function(
 Array: TypeAlias = Annotated[NDArray[np.float64], GetPydanticSchema(lambda *_: _AS_JSON)]
 
 TINY = 1e-12  # keeps a quotient or a logarithm finite where its argument may be 0
-
-
-def append(rows: Array, row: Array, limit: int) -> Array:
-    return np.concatenate([rows[-(limit - 1) :], row[None]])
+NEGLIGIBLE = 1e-9  # a rate or a relative difference this small is rounding
 
 
 def weighted_mean(values: Array, weights: Array) -> float:

@@ -1,9 +1,12 @@
 """The chosen constants that several modules share, and those of the sizing. Times are in seconds."""
 
+MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
+
 # Evidence.
 RECOVERY_READINGS = 3  # good readings before the fallback flag clears, so that it cannot flap
 PERSISTENCE_S = 60.0  # a queue, a silent pod or an idle one is a fault only once it has outlasted a burst
 STUCK_S = 120.0  # no output for this long means that the engines are stuck; a long prefill takes less
+LONG_REQUEST = 3  # few requests last longer than this many times the mean
 WARM_UP_S = 60.0  # a new replica is slow while it compiles kernels and fills its cache
 STEADY_CHANGE = 0.1  # a fleet that changes by less than this share is still steady enough to learn from
 AVERAGE_S = 120.0  # the memory of the running averages: request mix, request lifetime and coverage

@@ -11,20 +11,18 @@ from scipy.signal import lfilter
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
+from sla_planner.planning.constants import DAY_S, HOUR_S, MINUTE_S
 from sla_planner.planning.latency.forms import LOAD_COLUMNS, REQUESTS
 from sla_planner.policy import Role
 
-MINUTE_S = 60
-DAY_S = 86_400
 REPLAYED_S = 2 * DAY_S  # seven days gave the same results
-KEPT_S = 7 * DAY_S + 3 * 3600  # last week tells a weekend from a weekday
+_WEEK_DAYS = 7
+KEPT_S = _WEEK_DAYS * DAY_S + 3 * HOUR_S  # last week tells a weekend from a weekday
 _OLD_ROW_S = 600
-_CHUNK_ROWS = 60
 
 # A row holds sums over the time that it covers: the load, the seconds, the time, and each component's `Served`.
 _SECONDS, _TIME, _SERVED = range(LOAD_COLUMNS, LOAD_COLUMNS + 3)
 _DAY = DAY_S // MINUTE_S
-_WEEK_DAYS = 7
 
 
 class Served(NamedTuple):
@@ -37,7 +35,7 @@ class Served(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
-    chunks: tuple[Array, ...] = ()  # of rows, oldest first, so that adding a row copies only the last chunk
+    chunks: tuple[Array, ...] = ()  # of an hour's rows, oldest first, so that adding a row copies only the last chunk
     # Moving averages of the load, a row for each of `LOAD_MEMORIES_S`.
     averages: Array = field(default_factory=lambda: np.zeros((len(constants.LOAD_MEMORIES_S), LOAD_COLUMNS)))
     latest: Array = field(default_factory=lambda: np.zeros(LOAD_COLUMNS))
@@ -93,7 +91,7 @@ class History:
         if now_s // MINUTE_S <= _times_s(last[-1]) // MINUTE_S:
             row[_TIME] = max(now_s, float(_times_s(last[-1]))) * row[_SECONDS]  # the clock may have been set back
             return *older, np.vstack([last[:-1], last[-1] + row])
-        if len(last) < _CHUNK_ROWS:
+        if len(last) < HOUR_S // MINUTE_S:
             return *older, np.vstack([last, row])
         ages_s = [now_s - _times_s(chunk[-1]) for chunk in self.chunks]
         kept = [(chunk, age_s) for chunk, age_s in zip(self.chunks, ages_s, strict=True) if age_s < KEPT_S]
@@ -124,7 +122,7 @@ def highest(series: Array, minutes: int, before: Literal["nearest", "wrap"] = "n
 
 def period_of(work: Array) -> float:
     """The first clear peak of the autocorrelation up to half a day, in minutes; else a day."""
-    wiggle = (work - uniform_filter1d(work, MINUTE_S, mode="nearest"))[-REPLAYED_S // MINUTE_S :]
+    wiggle = (work - uniform_filter1d(work, HOUR_S // MINUTE_S, mode="nearest"))[-REPLAYED_S // MINUTE_S :]
     count = len(wiggle)
     products = irfft(np.abs(rfft(wiggle, 2 * count)) ** 2)[:count] / np.arange(count, 0, -1)
     correlation = products[: min(count // 2 + 2, _DAY // 2 + 2)] / (products[0] + TINY * work.max() ** 2 + TINY)

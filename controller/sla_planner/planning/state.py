@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY
-from sla_planner.planning.demand import DAY_S, KEPT_S, MINUTE_S, REPLAYED_S, History, Served
+from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.demand import KEPT_S, REPLAYED_S, History, Served
 from sla_planner.planning.evidence.assessment import Evidence, EvidenceState, Grade, assess, validated
 from sla_planner.planning.evidence.replicas import Streams, count_cut
 from sla_planner.planning.guards.growth import GrowthState, judge_growth
 from sla_planner.planning.guards.limits import RecentPeaks
 from sla_planner.planning.latency.learning import LatencyState, Window, learn, refit
-from sla_planner.planning.latency.model import PerformanceModel, WorkloadModel, performance_of, seeded_by
+from sla_planner.planning.latency.model import WorkloadModel
+from sla_planner.planning.latency.timings import PerformanceModel, performance_of, seeded_by
 from sla_planner.planning.sizing.budget import ErrorBudget
 from sla_planner.planning.sizing.proposals import WorkloadSignals
 from sla_planner.planning.sizing.rule import Tuning

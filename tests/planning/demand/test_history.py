@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sla_planner.planning.demand import DAY_S, History, Served
+from sla_planner.planning.constants import DAY_S
+from sla_planner.planning.demand import History, Served
 from sla_planner.planning.latency.forms import LOAD_COLUMNS, REQUESTS
 from tests.planning.world import MONDAY_S, D, P
 

@@ -7,14 +7,8 @@ from itertools import pairwise
 from typing import TypeVar
 
 from sla_planner.planning import constants
-from sla_planner.planning.arrays import average_weight
-from sla_planner.planning.evidence.replicas import (
-    Moment,
-    RequestCounts,
-    WorkloadEvidence,
-    WorkloadState,
-    assess_workload,
-)
+from sla_planner.planning.arrays import NEGLIGIBLE, average_weight
+from sla_planner.planning.evidence.replicas import RequestCounts, WorkloadEvidence, WorkloadState, assess_workload
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.snapshot import (
     NO_REQUESTS,
@@ -30,9 +24,9 @@ from sla_planner.planning.snapshot import (
     known,
 )
 from sla_planner.policy import Policy, Role, WorkloadId
+from sla_planner.words import listed
 
 _LARGEST = 1e10  # above any real rate, length, latency or capacity, and far from overflow when squared
-_SMALLEST = 1e-9  # below this, a rate is rounding left over from a subtraction
 _UNREAD = "the component was not read"
 
 _Group = TypeVar("_Group", Traffic, EngineReadings, ReplicaReadings)
@@ -151,7 +145,7 @@ def assess(
     elapsed_s = min(max(gap_s, 0.0), 2 * readings.window_s)  # a longer pause was not measured
     growth = 0.0 if state.in_flight is None else running + queued - state.in_flight
     requests = RequestCounts.of(traffic, elapsed_s, growth)
-    keep = 1 - average_weight(elapsed_s, constants.AVERAGE_S + 3 * lifetime_s)
+    keep = 1 - average_weight(elapsed_s, constants.AVERAGE_S + constants.LONG_REQUEST * lifetime_s)
     recent = (
         state.recent if cause else RequestCounts(*(keep * a + b for a, b in zip(state.recent, requests, strict=True)))
     )
@@ -166,13 +160,14 @@ def assess(
         grade = Grade.PARTIAL if cause else grade
 
     late_queue = (known(traffic.arrivals_per_s) or 0.0) * policy.spec.objective.limits_s.get("ttft", lifetime_s)
-    now, workloads, states = Moment(time_s, readings.window_s, lifetime_s, late_queue), {}, dict(state.workloads)
+    workloads, states = {}, dict(state.workloads)
     for key, workload in snapshot.workloads.items():
         if isinstance(workload, Workload):
             workloads[key], states[key] = assess_workload(
-                key.role, workload, readings.engines[key], queues[key], now, states.get(key)
+                key, workload, snapshot, queues[key], late_queue, lifetime_s, states.get(key)
             )
-    notes += _stuck_pods(workloads)
+    if stuck := [pod for workload in workloads.values() for pod in workload.stuck]:
+        notes.append(Cause(Reason.POD_STUCK, f"no progress on the requests in {listed(stuck)}"))
     idle_s, blind_s = lasted_s("idle", grade is Grade.IDLE), lasted_s("blind", grade is Grade.NONE)
     evidence = Evidence(grade, cause, elapsed_s, requests, workloads, idle_s, blind_s, tuple(notes))
     return evidence, EvidenceState(time_s, None if grade is Grade.NONE else running + queued, since_s, recent, states)
@@ -208,7 +203,7 @@ def _contradiction(readings: Readings, in_flight: float, lifetime_s: float, sile
     """The readings describe a fleet that is stuck, or two different fleets."""
     decoding = [engine for key, engine in readings.engines.items() if key.role is not Role.PREFILL]
     counts_tokens = not all(isinstance(engine.tokens_per_s, Missing) for engine in decoding)
-    if silent_s >= max(constants.STUCK_S, 0.0 if counts_tokens else 3 * lifetime_s):
+    if silent_s >= max(constants.STUCK_S, 0.0 if counts_tokens else constants.LONG_REQUEST * lifetime_s):
         return Cause(Reason.ENGINE_STUCK, f"{in_flight:.0f} requests in flight and no output for {silent_s:.0f} s")
     running = sum(known(engine.running) or 0.0 for engine in decoding)
     due = running * min(readings.window_s / lifetime_s, 1) if lifetime_s else 0.0
@@ -218,11 +213,6 @@ def _contradiction(readings: Readings, in_flight: float, lifetime_s: float, sile
     return None
 
 
-def _stuck_pods(workloads: dict[WorkloadId, WorkloadEvidence]) -> Iterator[Cause]:
-    if pods := [pod for workload in workloads.values() for pod in workload.stuck]:
-        yield Cause(Reason.POD_STUCK, f"no progress on the requests in {', '.join(pods[:5])}")
-
-
 def validated(policy: Policy, snapshot: Snapshot) -> Snapshot:
     """The snapshot with exactly the policy's workloads, and no impossible value."""
     readings, keys = snapshot.readings, policy.workloads
@@ -230,7 +220,7 @@ def validated(policy: Policy, snapshot: Snapshot) -> Snapshot:
         key: _checked(readings.engines.get(key) or EngineReadings.missing(Missing(Reason.NO_SERIES, _UNREAD)))
         for key in keys
     }
-    window_s = readings.window_s if _SMALLEST < readings.window_s < _LARGEST else 1.0
+    window_s = readings.window_s if NEGLIGIBLE < readings.window_s < _LARGEST else 1.0
     return replace(
         snapshot,
         readings=replace(readings, window_s=window_s, traffic=_checked(readings.traffic), engines=engines),
@@ -251,13 +241,13 @@ def _checked_value(name: str, value: object) -> object:
     if isinstance(value, (float, int)):
         if not 0 <= value < _LARGEST:
             return Missing(Reason.INVALID_VALUE, f"{name} is {value}")
-        return 0.0 if 0 < value < _SMALLEST else value
+        return 0.0 if 0 < value < NEGLIGIBLE else value
     if isinstance(value, Histogram):
         numbers = (*value.edges, *value.rates, value.mean)
         ordered = all(low < high for low, high in pairwise(value.edges))
         if not (ordered and len(value.rates) == len(value.edges) + 1 and all(0 <= n < _LARGEST for n in numbers)):
             return Missing(Reason.INVALID_VALUE, f"the histogram of {name} has an impossible bucket or mean")
-        return value if sum(value.rates) > _SMALLEST else NO_REQUESTS
+        return value if sum(value.rates) > NEGLIGIBLE else NO_REQUESTS
     if isinstance(value, Traffic):
         return _checked(value)
     if isinstance(value, tuple) and value:

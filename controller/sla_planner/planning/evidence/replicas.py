@@ -54,28 +54,26 @@ class WorkloadState:
     seen_s: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Moment:
-    """What all of a policy's workloads share in one cycle."""
-
-    time_s: float
-    window_s: float
-    lifetime_s: float  # of a request
-    late_queue: float  # by Little's law, a queue this long makes every request late
-
-
 def assess_workload(
-    role: Role, workload: Workload, engine: EngineReadings, queue: float, now: Moment, state: WorkloadState | None
+    key: WorkloadId,
+    workload: Workload,
+    snapshot: Snapshot,
+    queue: float,
+    late_queue: float,
+    lifetime_s: float,
+    state: WorkloadState | None,
 ) -> tuple[WorkloadEvidence, WorkloadState]:
+    """By Little's law, a queue of `late_queue` requests makes every request late."""
+    engine, window_s = snapshot.readings.engines[key], snapshot.readings.window_s
     serving = _serving(workload, engine, state)
     state = state or WorkloadState(serving, serving)
-    time_s, running = now.time_s, known(engine.running)
+    time_s, running = snapshot.time_s, known(engine.running)
     silent = [replica for replica in engine.replicas if _is_silent(replica)]
     silent = silent if len(silent) < len(engine.replicas) else []  # if all are silent, the fault is the engine's
-    busy = (running or 0.0) + queue > 2 * max(constants.LIGHT_BATCH[role], 1.0) * serving
+    busy = (running or 0.0) + queue > 2 * max(constants.LIGHT_BATCH[key.role], 1.0) * serving
     silent_s = {one.pod: state.silent_s.get(one.pod, time_s) for one in silent}
     unused_s = {one.pod: state.unused_s.get(one.pod, time_s) for one in engine.replicas if busy and _is_unused(one)}
-    stuck = [one for one in silent if time_s - silent_s[one.pod] >= _patience_s(one, now)]
+    stuck = [one for one in silent if time_s - silent_s[one.pod] >= _patience_s(one, lifetime_s)]
     unused = tuple(pod for pod, since_s in unused_s.items() if time_s - since_s >= constants.PERSISTENCE_S)
     seen_s = {one.pod: state.seen_s.get(one.pod, time_s) for one in engine.replicas}
     last_s = max((at_s for at_s in seen_s.values() if at_s < time_s), default=time_s)  # a new pod has no traffic yet
@@ -86,11 +84,9 @@ def assess_workload(
     anchor, before, changed_s = state.ready, state.ready_before, state.changed_s
     if abs(ready - anchor) > constants.STEADY_CHANGE * anchor:
         anchor, before, changed_s = ready, anchor, time_s
-    settling_s = now.window_s + (
-        min(constants.WARM_UP_S, workload.startup_s or constants.WARM_UP_S) if anchor > before else 0
-    )
-    settled = changed_s is None or time_s - changed_s >= settling_s
-    overloaded = queue > max(2 * ready, now.late_queue)
+    warm_up_s = min(constants.WARM_UP_S, workload.startup_s or constants.WARM_UP_S) if anchor > before else 0
+    settled = changed_s is None or time_s - changed_s >= window_s + warm_up_s
+    overloaded = queue > max(2 * ready, late_queue)
     overloaded_s = time_s if overloaded else state.overloaded_s
     queued_s = (time_s if state.queued_s is None else state.queued_s) if queue > max(ready, 1) else None
     evidence = WorkloadEvidence(
@@ -101,7 +97,7 @@ def assess_workload(
         queue=queue,
         queued_s=-1.0 if queued_s is None else time_s - queued_s,
         overloaded=overloaded,
-        draining=overloaded_s is not None and 0 < time_s - overloaded_s <= now.window_s + now.lifetime_s,
+        draining=overloaded_s is not None and 0 < time_s - overloaded_s <= window_s + lifetime_s,
         silent=tuple(silent_s),
         stuck=tuple(one.pod for one in stuck),
         unused=unused,
@@ -138,9 +134,11 @@ def _is_unused(replica: ReplicaReadings) -> bool:
     return not (_progress(replica) or known(replica.waiting)) and replica.running == 0
 
 
-def _patience_s(replica: ReplicaReadings, now: Moment) -> float:
+def _patience_s(replica: ReplicaReadings, lifetime_s: float) -> float:
     """Without a token counter, only a finished request shows progress, and that takes a request's lifetime."""
-    return constants.PERSISTENCE_S + (3 * now.lifetime_s if known(replica.tokens_per_s) is None else 0.0)
+    return constants.PERSISTENCE_S + (
+        constants.LONG_REQUEST * lifetime_s if known(replica.tokens_per_s) is None else 0.0
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +202,8 @@ def _outlasting(drain_s: float, lasts_s: Array, shares: Array) -> float:
 
 
 class RequestCounts(NamedTuple):
+    """Each rate is multiplied by the time since the last snapshot, not by its window, so none counts twice."""
+
     ended: float = 0.0  # in any way, by the counters of completions, aborts, refusals and failures
     left: float = 0.0  # arrivals less the growth of what is in flight: the same requests, counted another way
     refused: float = 0.0
@@ -214,24 +214,17 @@ class RequestCounts(NamedTuple):
 
     @classmethod
     def of(cls, traffic: Traffic, elapsed_s: float, in_flight_growth: float) -> "RequestCounts":
-        completed, aborted, refused, failed, one_token = (
-            (known(rate) or 0.0) * elapsed_s
-            for rate in (
-                traffic.completions_per_s,
-                traffic.aborted_per_s,
-                traffic.refused_per_s,
-                traffic.failed_per_s,
-                traffic.one_token_per_s,
-            )
-        )
-        with_itl = _observations(traffic.itl_s) * elapsed_s
+        completed, aborted = (_count(rate, elapsed_s) for rate in (traffic.completions_per_s, traffic.aborted_per_s))
+        refused, failed = (_count(rate, elapsed_s) for rate in (traffic.refused_per_s, traffic.failed_per_s))
+        one_token = _count(traffic.one_token_per_s, elapsed_s)
+        with_itl = _count(traffic.itl_s, elapsed_s)
         if isinstance(traffic.output_tokens, Histogram) and traffic.output_tokens.mean <= 1:
             one_token, with_itl = completed, 0.0
         elif isinstance(traffic.itl_s, Histogram) and traffic.itl_s.per_token:
             with_itl = max(completed - one_token, 0.0)
         arrivals = known(traffic.arrivals_per_s)
         left = 0.0 if arrivals is None else arrivals * elapsed_s - in_flight_growth
-        with_ttft = _observations(traffic.ttft_s) * elapsed_s
+        with_ttft = _count(traffic.ttft_s, elapsed_s)
         return cls(completed + aborted + refused + failed, left, refused, failed, with_ttft, with_itl, one_token)
 
     def with_failures(self, count: float) -> "RequestCounts":
@@ -247,5 +240,6 @@ class RequestCounts(NamedTuple):
         return min(self.with_ttft, self.with_itl + self.one_token) + self.refused + self.failed
 
 
-def _observations(histogram: Histogram | Missing) -> float:
-    return sum(histogram.rates) if isinstance(histogram, Histogram) else 0.0
+def _count(rate: float | Histogram | Missing, elapsed_s: float) -> float:
+    """The requests that were observed. None were, if the rate is missing."""
+    return (sum(rate.rates) if isinstance(rate, Histogram) else known(rate) or 0.0) * elapsed_s

@@ -7,15 +7,16 @@ from typing import TypeAlias
 
 import numpy as np
 
+from sla_planner.planning.arrays import NEGLIGIBLE
 from sla_planner.planning.decision import ComponentDecision, Decision, Proposal
 from sla_planner.planning.guards.limits import scheduled_minimums
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.snapshot import Cause, Missing, Snapshot, Workload, resources_of
 from sla_planner.policy import Mode, Policy, Role, WorkloadId
 
-Member: TypeAlias = tuple[Policy, dict[WorkloadId, Workload | Missing], Decision | None]
+PoolMember: TypeAlias = tuple[Policy, dict[WorkloadId, Workload | Missing], Decision | None]
 
-_UNMODELLED_HARM = 0.05  # the share of requests taken to miss for one replica less, where no model says
+_UNMODELLED_MISSES = 0.05  # the share of requests taken to miss for one replica less, where no model says
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,22 +30,22 @@ class _GpuRequest:
     expected_misses: dict[int, float]
     weight: float = 1.0  # requests a second, times priority
 
-    def harms(self) -> Iterator[float]:
+    def added_misses(self) -> Iterator[float]:
         """The misses for each GPU that giving up each replica would add, from the top one down.
 
         Once every request misses, one replica fewer adds none, and a starved component would look like the cheapest
-        to starve further. So the harm also grows with the misses already there and the depth of the cut.
+        to starve further. So the figure also grows with the misses already there and the depth of the cut.
 
         Replicas that are not coming cost nothing to give up. One is kept, as it shows when they can be had again.
         """
         counts = np.arange(self.wanted, self.fewest - 1, -1)
-        misses = np.minimum(_UNMODELLED_HARM * np.arange(len(counts)), 1.0)
+        misses = np.minimum(_UNMODELLED_MISSES * np.arange(len(counts)), 1.0)
         if self.expected_misses:
             misses = np.interp(counts, *np.array(sorted(self.expected_misses.items())).T)
-        harms = np.diff(misses) + (misses[1:] + 1e-9) * (self.wanted / counts[:-1]) ** 3
+        added = np.diff(misses) + (misses[1:] + NEGLIGIBLE) * (self.wanted / counts[:-1]) ** 3
         if self.workload.is_stalled:
-            harms[counts[1:] > self.workload.expected] = 0.0
-        yield from (np.maximum.accumulate(harms) * self.weight / self.gpus).tolist()
+            added[counts[1:] > self.workload.expected] = 0.0
+        yield from (np.maximum.accumulate(added) * self.weight / self.gpus).tolist()
 
 
 def _gpus_of(policy: Policy, key: WorkloadId, workload: Workload) -> int | None:
@@ -62,13 +63,13 @@ def _minimums(policy: Policy, counts: dict[WorkloadId, int], scheduled: dict[Rol
 
 
 def _fit_within(gpus: int, requests: Sequence[_GpuRequest]) -> list[int]:
-    """Give up the least harmful replicas until the requests fit, or until only their minimums are left."""
+    """Give up the replicas that prevent fewest misses, until the requests fit or only their minimums are left."""
     counts = [request.wanted for request in requests]
     excess = sum(request.wanted * request.gpus for request in requests) - gpus
     if excess <= 0:
         return counts
     given_up = []
-    for _, index in heapq.merge(*([(harm, i) for harm in request.harms()] for i, request in enumerate(requests))):
+    for _, index in heapq.merge(*([(added, i) for added in one.added_misses()] for i, one in enumerate(requests))):
         if excess <= 0:
             break
         counts[index] -= 1
@@ -167,7 +168,7 @@ def _is_countable(policy: Policy, key: WorkloadId, workload: Workload | Missing)
     return bool(_gpus_of(policy, key, workload)) or not workload.claimed
 
 
-def share_gpus(pool_gpus: int, members: Sequence[Member]) -> dict[str, int]:
+def share_gpus(pool_gpus: int, members: Sequence[PoolMember]) -> dict[str, int]:
     """Each member's allowance, by policy key, from its workloads now and its previous decision.
 
     Whatever the members then do within their allowances, the pool is not exceeded: a member is allowed more than it
@@ -213,7 +214,7 @@ def _request(policy: Policy, key: WorkloadId, workload: Workload, gpus: int, dec
     if decision.fallback and decision.fallback.reason is not Reason.LEARNING:  # its need is unknown, not small
         fewest = max(fewest, workload.desired)
         wanted = max(wanted, workload.desired)
-    weight = policy.spec.gpu_budget.priority * max(decision.arrivals_per_s or 0.0, 1e-3)
+    weight = policy.spec.gpu_budget.priority * max(decision.arrivals_per_s or 0.0, NEGLIGIBLE)
     return _GpuRequest(wanted, min(fewest, wanted), gpus, workload, part.expected_misses, weight)
 
 

@@ -13,6 +13,7 @@ from sla_planner.planning.latency.learning import Window
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.snapshot import Cause, Histogram, Snapshot, Traffic, Workload, known
 from sla_planner.policy import Policy, Role, WorkloadId
+from sla_planner.words import listed
 
 # What a component achieves: three throughputs in tokens a second, its mean ITL, and the share that misses ITL.
 _TOKENS, _ITL, _MISSES = slice(0, 3), 3, 4
@@ -125,7 +126,7 @@ def _hold(
         cause = Cause(Reason.ENGINE_STUCK, "new replicas are tried one at a time until output returns")
         replicas += own.steady and workload.ready >= replicas  # none is new, so one is tried now
     elif own.newest_unused:
-        detail = f"the router sends nothing to {', '.join(own.unused[:5])}, so more replicas would not help"
+        detail = f"the router sends nothing to {listed(own.unused)}, so more replicas would not help"
         cause = Cause(Reason.REPLICAS_UNUSED, detail)
     elif state.trial and state.trial.failed:
         detail = f"{own.warm} replicas serve no more and no faster than {state.trial.replicas} did; check the router"

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sla_planner.planning import constants
-from sla_planner.planning.arrays import TINY, Array, average_weight
+from sla_planner.planning.arrays import NEGLIGIBLE, TINY, Array, average_weight
 from sla_planner.planning.decision import LATENCIES, Latency
 from sla_planner.planning.evidence.assessment import Evidence, Grade
-from sla_planner.planning.latency.forms import KV_READS, OUTPUT, DecodeForm, PrefillForm, PromptLengths, mix_of
+from sla_planner.planning.latency.forms import KV_READS, OUTPUT, DecodeForm, Form, PrefillForm, PromptLengths, mix_of
 from sla_planner.planning.latency.objective import (
     NO_LIMIT_S,
     AnswerForm,
@@ -19,7 +19,7 @@ from sla_planner.planning.latency.objective import (
     blamed,
     judged,
 )
-from sla_planner.planning.latency.regression import TIME, Form, Regression
+from sla_planner.planning.latency.regression import TIME, Regression
 from sla_planner.planning.snapshot import Histogram, Snapshot, Traffic, Workload, known
 from sla_planner.policy import Objective, Policy, Role, WorkloadId
 
@@ -65,9 +65,7 @@ class LearnedHardware:
 @dataclass(frozen=True, slots=True)
 class LatencyState:
     hardware: dict[WorkloadId, LearnedHardware] = field(default_factory=dict)
-    profiled: LearnedHardware = field(
-        default_factory=LearnedHardware
-    )  # the first guess for a workload that is seen for the first time
+    profiled: LearnedHardware = field(default_factory=LearnedHardware)  # the first guess for a new workload
     mix: Array | None = None
     mix_weight: float = 0.0  # the decaying sum of the weights in `mix`
     lengths: PromptLengths = field(default_factory=PromptLengths)
@@ -115,7 +113,9 @@ def refit(state: LatencyState, after_samples: int | None = None) -> LatencyState
 def _limits(objective: Objective, state: LatencyState) -> LatencyLimits:
     if state.mix is None or objective.e2e_s == math.inf:
         return LatencyLimits.of(objective, 0.0, 0.0, 1.0, 0.0)
-    idle_s = min((float(PrefillForm().mean_s(one, 1e-9 * state.mix)) for one in _fits(state, "ttft")), default=0.0)
+    idle_s = min(
+        (float(PrefillForm().mean_s(one, NEGLIGIBLE * state.mix)) for one in _fits(state, "ttft")), default=0.0
+    )
     return LatencyLimits.of(objective, idle_s, state.lifetime_s, float(state.mix[OUTPUT]), state.output_cv2)
 
 
@@ -169,7 +169,7 @@ def _misses(
     misses, buckets = {}, dict(state.buckets)
     for name, histogram, limit_s, floor_s, requests in observed:
         if isinstance(histogram, Histogram) and limit_s >= NO_LIMIT_S:
-            misses[name] = MissShare(0.0, 0.0, 0.0)
+            misses[name] = MissShare()
         elif isinstance(histogram, Histogram):
             reader = buckets.get(name) or BucketReader()
             misses[name], buckets[name] = reader.read(histogram, limit_s, floor_s, requests)
@@ -235,14 +235,16 @@ def _with_samples(
             load = mix * count / evidence.elapsed_s / own.ready
         # When answers get longer, the batch grows before the finished requests show it, and the load is understated.
         explained = float(load[OUTPUT]) * histogram.mean * own.ready + constants.ENOUGH_REQUESTS
-        if load[OUTPUT] > 1e-6 and (latency == "ttft" or (own.running or 0.0) < 1.5 * explained):
+        if load[OUTPUT] > NEGLIGIBLE and (
+            latency == "ttft" or (own.running or 0.0) < constants.PROVING_RANGE * explained
+        ):
             outcome = [
                 histogram.mean if calm else math.nan,
                 misses[latency].estimate if regressions[latency].limit_s < NO_LIMIT_S else float(own.overloaded),
                 count,
                 snapshot.time_s,
                 math.nan if own.running is None else own.running / own.ready / (2 * constants.LIGHT_BATCH[key.role]),
-                misses[latency].estimate if misses[latency].estimate > 0.5 else misses[latency].low,
+                misses[latency].estimate if misses[latency].estimate > 1 / 2 else misses[latency].low,
             ]
             regressions[latency] = regressions[latency].with_sample(np.concatenate([load, outcome]))
     weight = average_weight(evidence.elapsed_s, constants.AVERAGE_S)

@@ -1,4 +1,10 @@
-"""One workload's model at one moment: what share of requests misses at each load on a replica."""
+"""One workload's model at one moment: what share of requests misses at each load on a replica.
+
+The fit gives mean latencies, and turning those into a share of misses needs three things that it cannot show: how wide
+the tail is, how much load a replica really takes, and what share misses well below that. Each combination of them is a
+hypothesis, weighted by how well it explains the misses that were observed. The expected misses are the weighted mean,
+so they are cautious at loads that have not been seen and exact at those that have.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sla_planner.planning import constants
-from sla_planner.planning.arrays import TINY, Array
+from sla_planner.planning.arrays import NEGLIGIBLE, TINY, Array
 from sla_planner.planning.decision import Latency
 from sla_planner.planning.latency.forms import (
     KV_READS,
@@ -16,36 +22,35 @@ from sla_planner.planning.latency.forms import (
     PROMPT,
     REQUESTS,
     DecodeForm,
-    PrefillForm,
+    Form,
     PromptLengths,
-    mix_of,
 )
 from sla_planner.planning.latency.learning import LatencyState, LearnedHardware
 from sla_planner.planning.latency.objective import Reach, reach_of
 from sla_planner.planning.latency.regression import (
     COUNT,
-    LOADS,
     MISSES,
-    TABLE_LOADS,
-    TAILS,
     Accuracy,
-    Form,
     Regression,
-    calibrated,
-    fit_curve,
-    fit_form,
     recency_of,
 )
 from sla_planner.planning.reasons import Reason
-from sla_planner.planning.snapshot import Cause, DecodePoint, PrefillPoint, Profile
+from sla_planner.planning.snapshot import Cause
 from sla_planner.policy import WorkloadId
+from sla_planner.words import duration
 
 _MAX_RATE = 1e5  # requests a second on one replica, where the fit has seen load cost nothing
-_CURVE_CYCLES = 6
 _OUT_OF_REACH = 0.5  # if more than this share misses on an idle replica, the fleet is sized for throughput
-_IDLE = np.array([[1e-9]])
-_IDLE_RATE = 1e-6
-_PROFILE_WEIGHT = 10.0  # a profile's point is a mean over a long steady run, so it counts as several windows
+_IDLE = np.array([[NEGLIGIBLE]])
+# Loads are on a logarithmic grid, so a hypothesis about capacity is a shift along it.
+_STEP = 0.05
+_SHIFTS = np.arange(-14, 15)
+_POINTS = np.arange(-80, 21)
+_LOADS = np.exp(_STEP * _POINTS)  # as shares of the fitted capacity
+_TABLE_LOADS = np.exp(_STEP * np.arange(_POINTS[0] + _SHIFTS[0], _POINTS[-1] + _SHIFTS[-1] + 1))
+_TAILS = np.geomspace(0.2, 5.0, 9)
+_PLACES = np.arange(len(_SHIFTS))[:, None] + np.arange(len(_POINTS))
+_SURPRISE = 1e-4  # no outcome is impossible, so one odd window cannot rule a hypothesis out
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +126,7 @@ def workload_model(
         return WorkloadModel(accuracy, doubt=Cause(Reason.LEARNING, "no request has been measured yet"))
     fits = {}
     for name, regression in hardware.regressions.items():
-        if name == "itl" and mix[OUTPUT] <= 1 + 1e-6:  # an answer of one token has no ITL
+        if name == "itl" and mix[OUTPUT] <= 1 + NEGLIGIBLE:  # an answer of one token has no ITL
             continue
         calm = regression.calm_samples
         if (
@@ -142,7 +147,7 @@ def workload_model(
         fits[name] = _Fit(form, regression, regression.coefficients, accuracy[name].correction, mix, state.lengths)
     if not fits:
         return WorkloadModel(
-            accuracy, MissCurve(_MAX_RATE * LOADS, 0 * LOADS, _MAX_RATE, _MAX_RATE, np.eye(LOAD_COLUMNS)[REQUESTS])
+            accuracy, MissCurve(_MAX_RATE * _LOADS, 0 * _LOADS, _MAX_RATE, _MAX_RATE, np.eye(LOAD_COLUMNS)[REQUESTS])
         )
 
     inaccurate = (
@@ -151,7 +156,7 @@ def workload_model(
         if accuracy[name].least_error > math.log1p(constants.MAX_ERROR[name])
     )
     doubt, basis = next(inaccurate, None), (budget, *(fit.regression.limit_s for fit in fits.values()))
-    if previous and previous.curve and previous.basis == basis and previous.age + 1 < _CURVE_CYCLES:
+    if previous and previous.curve and previous.basis == basis and previous.age + 1 < constants.TRUST_WINDOWS:
         return replace(previous, accuracy=accuracy, doubt=doubt, age=previous.age + 1)
     (curve, floors), unreachable = _miss_curve(fits, hardware), None
     for name, fit in fits.items():
@@ -164,13 +169,11 @@ def workload_model(
             detail = f"the model expects {name.upper()} to miss on any number of replicas, but that has not been seen"
             return WorkloadModel(accuracy, doubt=Cause(Reason.LEARNING, detail))
         if reach is Reach.UNREACHABLE:
-            idle_ms = 1000 * fit.correction * float(fit.mean_s(_IDLE)[0])
-            detail = (
-                f"{floors[name]:.0%} miss {name.upper()} even on an idle replica, where it averages {idle_ms:.0f} ms"
-            )
+            idle = duration(fit.correction * float(fit.mean_s(_IDLE)[0]))
+            detail = f"miss {name.upper()} even on an idle replica, where it averages {idle}"
             if name == "itl" and hardware.limits.answers:
-                detail = f"{floors[name]:.0%} miss even on an idle replica, where a token takes {idle_ms:.0f} ms"
-            unreachable = Cause(Reason.OBJECTIVE_UNREACHABLE, detail)
+                detail = f"miss even on an idle replica, where a token takes {idle}"
+            unreachable = Cause(Reason.OBJECTIVE_UNREACHABLE, f"{floors[name]:.0%} {detail}")
     return WorkloadModel(accuracy, curve, doubt, unreachable, basis, max(floors.values()) > _OUT_OF_REACH)
 
 
@@ -182,23 +185,23 @@ def _miss_curve(fits: dict[Latency, _Fit], hardware: LearnedHardware) -> tuple[M
     if full_batch and isinstance(last.form, DecodeForm):
         full_per_s = last.form.rate_at_batch(last.coefficients, last.mix, full_batch) / last.correction
     capacity = min(full_per_s, *(fit.saturating_per_s for fit in fits.values()))
-    rates = capacity * TABLE_LOADS[:, None]
-    admitted = np.ones((len(TAILS), len(TABLE_LOADS)))
+    rates = capacity * _TABLE_LOADS[:, None]
+    admitted = np.ones((len(_TAILS), len(_TABLE_LOADS)))
     if full_batch and full_per_s < math.inf:  # the batch varies about its mean, and a request waits while it is full
         batch = rates[:, 0] * last.mix[OUTPUT] * last.mean_s(rates)
-        admitted = ndtr((full_batch - batch) / (np.sqrt(batch) * np.sqrt(TAILS[:, None]) / 2 + TINY))
+        admitted = ndtr((full_batch - batch) / (np.sqrt(batch) * np.sqrt(_TAILS[:, None]) / 2 + TINY))
 
-    met, floors = _unsaturated(LOADS * capacity / full_per_s), {}
+    met, floors = _unsaturated(_LOADS * capacity / full_per_s), {}
     for name, fit in fits.items():
         queueing = _unsaturated(rates[:, 0] / fit.saturating_per_s) * (admitted if fit is first else 1.0)
         shares, floors[name] = _latency_misses(fit, rates, queueing, capacity)
         met = met * (1 - shares)
     seen = float((last.regression.calm_samples[:, :LOAD_COLUMNS] @ last.work).max())
-    return MissCurve(capacity * LOADS, np.maximum.accumulate(1 - met), capacity, seen, last.work), floors
+    return MissCurve(capacity * _LOADS, np.maximum.accumulate(1 - met), capacity, seen, last.work), floors
 
 
 def _latency_misses(fit: _Fit, rates: Array, queueing: Array, capacity: float) -> tuple[Array, float]:
-    """One latency's expected misses at `LOADS`, and the share that misses on an idle replica."""
+    """One latency's expected misses at `_LOADS`, and the share that misses on an idle replica."""
     limit_s, samples = fit.regression.limit_s, fit.regression.samples
     samples = samples[samples[:, MISSES] >= 0]
     # Multiplying every latency by the correction factor is the same as dividing the limit by it.
@@ -208,7 +211,7 @@ def _latency_misses(fit: _Fit, rates: Array, queueing: Array, capacity: float) -
         samples = samples[:0]
 
     def table(correction: float) -> Array:
-        misses: Array = fit.misses(rates, limit_s / correction, TAILS[:, None]).clip(max=1)
+        misses: Array = fit.misses(rates, limit_s / correction, _TAILS[:, None]).clip(max=1)
         return 1 - (1 - misses) * queueing
 
     fitted = table(1.0)
@@ -217,7 +220,7 @@ def _latency_misses(fit: _Fit, rates: Array, queueing: Array, capacity: float) -
         constants.ENOUGH_REQUESTS + samples[:, COUNT] @ requests / (requests.sum() + TINY)
     )
     loads = samples[:, :LOAD_COLUMNS] @ fit.work / capacity
-    shares = calibrated(
+    shares = _calibrated(
         fitted, fitted if fit.correction == 1 else table(fit.correction), loads, samples[:, MISSES], requests
     )
     return shares, idle_misses if out_of_reach else float(shares[0])
@@ -234,64 +237,41 @@ def _batch_limit(mix: Array, hardware: LearnedHardware) -> float | None:
     return min(filter(None, (hardware.batch_limit, cached)), default=None)
 
 
-@dataclass(frozen=True, slots=True)
-class PerformanceModel:
-    """What the planner has learned about one replica."""
+def _calibrated(table: Array, corrected: Array, loads: Array, misses: Array, requests: Array) -> Array:
+    """The expected share of misses at each of `_LOADS`.
 
-    _prefill: Array
-    _decode: Array
-    kv_capacity_tokens: float | None
+    `table` is the fit's share for each of `_TAILS` at each of `_TABLE_LOADS`, and `corrected` is the same after the
+    correction factor. The other arguments have an entry for each window that was observed.
+    """
+    points = np.clip(np.rint(np.log(loads + TINY) / _STEP).astype(int) - _POINTS[0], 0, len(_POINTS) - 1)
+    missed, met = (np.bincount(points, requests * share, len(_POINTS)).astype(float) for share in (misses, 1 - misses))
+    below = requests * (misses < _OUT_OF_REACH)  # a window in which most miss is over the cliff
+    floor, observed = float(table[:, 0].min()), float(below @ misses / max(below.sum(), TINY))
+    # What misses below the cliff: the long prompts that the fit expects, fewer of them, or a share that grows in
+    # proportion to load, as when bursts inside a window or prefills in the batch hit some requests.
+    proportional = np.minimum(_TABLE_LOADS * (below @ misses / (below @ _LOADS[points] + TINY)), 0.9)
+    backgrounds = np.array(np.broadcast_arrays(floor, min(floor, observed) / 2, 0.8 * proportional))[:, None]
 
-    @property
-    def ttft_overhead_s(self) -> float:
-        """The part of TTFT that keeps no replica busy, such as routing and KV transfer."""
-        return float(self._prefill[0])
+    def hypotheses(shares: Array) -> Array:
+        cliff = np.maximum(shares - floor, 0.0) / max(1 - floor, TINY)
+        combined: Array = backgrounds + (1 - backgrounds) * cliff
+        return combined.reshape(-1, len(_TABLE_LOADS))
 
-    def prefill_time_s(self, input_tokens: float) -> float:
-        return float(PrefillForm().work(self._prefill) @ mix_of(input_tokens, 1))
-
-    def step_time_s(self, batch: float, context_tokens: float) -> float:
-        return float(DecodeForm(False).step_s(self._decode, np.array(batch), np.array(context_tokens)))
-
-
-def performance_of(state: LatencyState, key: WorkloadId | None = None) -> PerformanceModel | None:
-    usable = [each for other, each in state.hardware.items() if key is None or other == key or other.role != key.role]
-    fitted = {
-        latency: (regression.coefficients, hardware.kv_capacity_tokens)
-        for hardware in (state.profiled, *reversed(usable))
-        for latency, regression in hardware.regressions.items()
-        if regression.coefficients is not None
-    }
-    return PerformanceModel(fitted["ttft"][0], *fitted["itl"]) if len(fitted) == 2 else None
-
-
-def seeded_by(profile: Profile) -> LatencyState:
-    prefill, decode = fit_prefill(profile.prefill), fit_decode(profile.decode)
-    regressions: dict[Latency, Regression] = {
-        "ttft": Regression(coefficients=prefill, prior=prefill),
-        "itl": Regression(coefficients=decode, prior=decode),
-    }
-    return LatencyState(
-        profiled=LearnedHardware("", regressions, kv_capacity_tokens=profile.kv_capacity_tokens or None)
-    )
+    shares = hypotheses(table)
+    log_belief = np.log(shares + _SURPRISE) @ _shifted(missed).T + np.log(1 + _SURPRISE - shares) @ _shifted(met).T
+    unseen = -np.log(np.clip(loads.max(initial=0.0), _LOADS[0], 1.0))
+    capacity_doubt = constants.CAPACITY_DOUBT * (1 + unseen / 2)
+    log_belief -= (_STEP * _SHIFTS / capacity_doubt) ** 2 / 2 + np.tile(
+        np.log(_TAILS) / constants.TAIL_DOUBT, len(backgrounds)
+    )[:, None] ** 2 / 2
+    belief = np.exp(log_belief - log_belief.max())
+    by_shift = belief.T @ (shares if corrected is table else hypotheses(corrected)) / belief.sum()
+    expected: Array = by_shift[np.arange(len(_SHIFTS))[:, None], _PLACES].sum(axis=0)
+    return expected
 
 
-def fit_prefill(points: tuple[PrefillPoint, ...]) -> Array | None:
-    points = tuple(point for point in points if point.time_s > 0)
-    if not points:
-        return None
-    load = _IDLE_RATE * np.array([mix_of(point.input_tokens, 1) for point in points])
-    times_s = np.array([point.time_s for point in points])
-    return fit_form(PrefillForm(), load, times_s, np.full(len(points), _PROFILE_WEIGHT))
-
-
-def fit_decode(points: tuple[DecodePoint, ...]) -> Array | None:
-    rows = np.array([(point.batch, point.context_tokens, point.itl_s) for point in points if point.itl_s > 0])
-    if not len(rows):
-        return None
-    form, (batch, context, itl_s) = DecodeForm(prefills_too=False), rows.T
-    typical_batch, typical_context, typical_s = np.median(rows, axis=0)
-    prior = form.guess(mix_of(typical_context, 1) * typical_batch / typical_s, typical_s)
-    return fit_curve(
-        lambda trial: form.step_s(trial, batch, context), itl_s, np.full(len(rows), _PROFILE_WEIGHT), prior
-    )
+def _shifted(counts: Array) -> Array:
+    """A row for each shift, with the counts at their places in the table."""
+    rows = np.zeros((len(_SHIFTS), len(_TABLE_LOADS)))
+    rows[np.arange(len(_SHIFTS))[:, None], _PLACES] = counts
+    return rows

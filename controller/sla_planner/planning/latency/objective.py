@@ -3,9 +3,6 @@
 A limit that is not given leaves only throughput: a request misses it when its replica is overloaded. An `e2e` limit
 leaves TTFT what a typical answer does not need, and leaves ITL the time after an idle replica's first token, spread
 over the answer's tokens. The model of ITL is then calibrated on the requests that really ended late.
-
-The counts above the two edges are exact, and bound the answer. Between them, latency is taken as a floor plus a
-lognormal excess with the window's exact mean. Its spread is learned from how requests fall about those two edges.
 """
 
 import math
@@ -16,41 +13,38 @@ from enum import Enum, auto
 import numpy as np
 
 from sla_planner.planning import constants
-from sla_planner.planning.arrays import TINY, Array, weighted_mean
-from sla_planner.planning.decision import Latency
-from sla_planner.planning.latency.forms import (
-    LOAD_COLUMNS,
-    OUTPUT,
-    PROMPT,
-    REQUESTS,
-    DecodeForm,
-    PromptLengths,
-    lognormal_share_above,
-)
+from sla_planner.planning.arrays import NEGLIGIBLE, TINY, Array, weighted_mean
+from sla_planner.planning.decision import LATENCIES, Latency
+from sla_planner.planning.latency import forms
+from sla_planner.planning.latency.forms import LOAD_COLUMNS, DecodeForm, PromptLengths, lognormal_share_above
 from sla_planner.planning.latency.regression import BUSY, COUNT, LATENCY, MISSES, SURE_MISSES, TIME, Regression
 from sla_planner.planning.snapshot import Histogram
-from sla_planner.policy import Objective
+from sla_planner.policy import Objective, Role
 
 _SPREADS = np.geomspace(0.08, 1.6, 20)
 _LOG_PRIOR = -0.5 * (np.log(_SPREADS / 0.45) / 0.5) ** 2
 _MEMORY_WINDOWS = 60  # the spread follows the traffic mix
-_INDEPENDENT_REQUESTS = 30  # requests in one window share its luck, so more of them add little evidence
 # A bucket far above the mean holds long prompts and queued ones, which fill it more evenly than a lognormal's tail.
 _FAR_ABOVE_MEAN, _EVENNESS = 1.3, 0.55
 _SURPRISE = 1e-3  # no bucket is impossible, so one odd window cannot rule a spread out
 NO_LIMIT_S = 1e8  # above any limit that a policy can give; unlike infinity, it can be stored as JSON
-_BELIEVED_S = 86_400.0  # after a day, more replicas are tried again
 
 
 @dataclass(frozen=True, slots=True)
 class MissShare:
-    estimate: float
-    low: float
-    high: float
+    estimate: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class BucketReader:
+    """Estimates the share of requests above a limit that falls between two bucket edges.
+
+    The counts above the two edges are exact, and bound the answer. Between them, latency is taken as a floor plus a
+    lognormal excess with the window's exact mean. Its spread is learned from how requests fall about those two edges.
+    """
+
     log_likelihood: Array = field(default_factory=lambda: np.zeros(len(_SPREADS)))
 
     def read(
@@ -62,7 +56,7 @@ class BucketReader:
         lower, at_limit, upper = lognormal_share_above(excesses_s, histogram.mean - floor_s, _SPREADS)
         expected = np.array([1 - lower, lower - upper, upper])
         evidence = np.array([1 - high, high - low, low]) @ np.log(expected + _SURPRISE)
-        learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, _INDEPENDENT_REQUESTS)
+        learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, constants.ENOUGH_REQUESTS)
         if high == low:
             return MissShare(low, low, high), BucketReader(learned)
         log_belief = learned + _LOG_PRIOR
@@ -78,7 +72,7 @@ class BucketReader:
 
 def miss_share(histogram: Histogram, limit_s: float) -> MissShare:
     """The share of requests above a limit, from one histogram alone, with the bounds that its buckets prove."""
-    return BucketReader().read(histogram, limit_s, 0.0, _INDEPENDENT_REQUESTS)[0]
+    return BucketReader().read(histogram, limit_s, 0.0, constants.ENOUGH_REQUESTS)[0]
 
 
 def _bracket(histogram: Histogram, limit_s: float) -> tuple[float, float, float, float]:
@@ -90,12 +84,9 @@ def _bracket(histogram: Histogram, limit_s: float) -> tuple[float, float, float,
     if histogram.per_token or total <= 0:
         return 0.0, 1 / TINY, 1.0, 0.0
     edges = (0.0, *histogram.edges, 1 / TINY)
-    upper = bisect_left(edges, limit_s * (1 - 1e-9))
-    lower = upper if edges[upper] <= limit_s * (1 + 1e-9) else upper - 1
+    upper = bisect_left(edges, limit_s * (1 - NEGLIGIBLE))
+    lower = upper if edges[upper] <= limit_s * (1 + NEGLIGIBLE) else upper - 1
     return edges[lower], edges[upper], sum(histogram.rates[lower:]) / total, sum(histogram.rates[upper:]) / total
-
-
-_NO_MISSES = MissShare(0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,20 +123,20 @@ class LatencyLimits:
 
 def blamed(measured: dict[str, MissShare]) -> dict[Latency, MissShare]:
     """The misses that each latency answers for. A late end is put down to ITL, unless the first token was late."""
-    latencies: tuple[Latency, ...] = ("ttft", "itl")
-    misses = {name: measured[name] for name in latencies if name in measured}
+    misses = {name: measured[name] for name in LATENCIES[Role.AGGREGATED] if name in measured}
     if "e2e" in measured and "itl" in measured:
-        late = max(measured["e2e"].estimate - measured.get("ttft", _NO_MISSES).estimate, measured["itl"].estimate)
+        late = max(measured["e2e"].estimate - measured.get("ttft", MissShare()).estimate, measured["itl"].estimate)
         misses["itl"] = MissShare(late, 0.0, 1.0)
     return misses
 
 
 def judged(measured: dict[str, MissShare], objective: Objective) -> dict[Latency, MissShare]:
     """The misses of the limits that are given. Like TTFT, `e2e` applies to every request, so it is counted with it."""
-    latencies: tuple[Latency, ...] = ("ttft", "itl")
-    misses = {name: measured[name] for name in latencies if name in measured and name in objective.limits_s}
+    misses = {
+        name: measured[name] for name in LATENCIES[Role.AGGREGATED] if name in measured and name in objective.limits_s
+    }
     if late := measured.get("e2e"):
-        first = misses.get("ttft", _NO_MISSES)
+        first = misses.get("ttft", MissShare())
         either = 1 - (1 - first.estimate) * (1 - late.estimate)
         misses["ttft"] = MissShare(either, max(first.low, late.low), min(first.high + late.high, 1.0))
     return misses
@@ -164,9 +155,11 @@ def reach_of(regression: Regression, mix: Array, work: Array, budget: float, tim
     such windows, a line from the most loaded through the least loaded must miss it at no load. The line is of
     1 / latency, which queueing makes straight or concave in load, so the latency that it gives errs low.
     """
-    samples, columns = regression.calm_samples, [PROMPT, OUTPUT]
-    unlike = np.abs(np.log((samples[:, columns] + TINY) / (samples[:, [REQUESTS]] * mix[columns] + TINY))).max(axis=1)
-    usable = (samples[:, MISSES] >= 0) & (samples[:, TIME] > time_s - _BELIEVED_S)
+    samples, columns = regression.calm_samples, [forms.PROMPT, forms.OUTPUT]
+    unlike = np.abs(np.log((samples[:, columns] + TINY) / (samples[:, [forms.REQUESTS]] * mix[columns] + TINY))).max(
+        axis=1
+    )
+    usable = (samples[:, MISSES] >= 0) & (samples[:, TIME] > time_s - constants.DAY_S)  # then growth is tried again
     samples = samples[usable & (unlike < np.log(constants.PROVING_RANGE))]
     if len(samples) < constants.TRUST_WINDOWS or samples[:, COUNT].sum() < constants.ENOUGH_REQUESTS:
         return Reach.UNTRIED
@@ -180,7 +173,7 @@ def reach_of(regression: Regression, mix: Array, work: Array, budget: float, tim
     if high < constants.PROVING_RANGE * low:
         return Reach.UNTRIED
     # Once most requests miss, their share no longer follows load, and only the mean does.
-    if light[SURE_MISSES] > 0.5:
+    if light[SURE_MISSES] > 1 / 2:
         missed = (high / light[LATENCY] - low / heavy[LATENCY]) / (high - low) < 1 / regression.limit_s
     else:
         missed = (high * light[SURE_MISSES] - low * heavy[SURE_MISSES]) / (high - low) > budget

@@ -13,7 +13,6 @@ from sla_planner.planning.latency.objective import MissShare
 from sla_planner.policy import Objective
 
 _SLICES = 48  # the window slides in this many steps
-_NO_MISSES = MissShare(0.0, 0.0, 0.0)
 
 
 class _Misses(NamedTuple):
@@ -55,7 +54,7 @@ class ErrorBudget:
         """Only misses that the planner is `accountable` for count as overspent. Other limits start a new record."""
         limits = tuple(objective.limits_s.get(name, 0.0) for name in ("ttft", "itl", "e2e"))
         slices = self.slices[(self.slices[:, 0] > time_s - objective.window_s) & (limits == self.limits)]
-        ttft, itl = shares.get("ttft", _NO_MISSES), shares.get("itl", _NO_MISSES)
+        ttft, itl = shares.get("ttft", MissShare()), shares.get("itl", MissShare())
         late, slow = requests.with_ttft * ttft.estimate, requests.with_itl * itl.estimate * (1 - ttft.estimate)
         misses = _Misses(
             late,

@@ -12,7 +12,8 @@ from scipy.special import rel_entr
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.demand import DAY_S, MINUTE_S, averaged, highest
+from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.demand import averaged, highest
 from sla_planner.planning.latency.model import MissCurve
 
 # For each field of `Knee`: its likeliest value, its log-deviation, and its bounds. The likeliest floor is in budgets.

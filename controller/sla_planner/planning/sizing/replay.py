@@ -11,16 +11,8 @@ import numpy as np
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.demand import (
-    DAY_S,
-    MINUTE_S,
-    REPLAYED_S,
-    History,
-    averaged,
-    expected_rises,
-    highest,
-    period_of,
-)
+from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.demand import REPLAYED_S, History, averaged, expected_rises, highest, period_of
 from sla_planner.planning.latency.forms import REQUESTS
 from sla_planner.planning.latency.model import MissCurve
 from sla_planner.planning.sizing.fluid import FluidFleet, fitted_knee

@@ -11,7 +11,8 @@ import numpy as np
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import Array
-from sla_planner.planning.demand import MINUTE_S, History
+from sla_planner.planning.constants import MINUTE_S
+from sla_planner.planning.demand import History
 from sla_planner.planning.sizing.fluid import Knee
 from sla_planner.policy import Objective, Role
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
+from sla_planner.planning.constants import DAY_S
 from sla_planner.planning.decision import Proposal
-from sla_planner.planning.demand import DAY_S
 from sla_planner.planning.latency.forms import OUTPUT, PROMPT
 from sla_planner.planning.latency.model import MissCurve
 from sla_planner.planning.reasons import Reason
