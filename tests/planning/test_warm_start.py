@@ -16,6 +16,7 @@ from tests.planning.world import (
     World,
     aggregated,
     policy,
+    reasons,
     trained,
     working_day,
 )
@@ -27,10 +28,11 @@ def recorded(world, rate_at, until_s, window_s=DAY_S):
     """The snapshots that the loop would read at `until_s`. The world's fleet serves them all, and ends at that time."""
     spans = history_spans(world.cycle_s, window_s)
     for (back_s, step_s), (later_s, _) in itertools.pairwise([*spans, (0, 0)]):
-        past = world if step_s == world.cycle_s else replace(world, cycle_s=step_s, seed=None)
-        past.time_s = until_s - back_s
-        while past.time_s + step_s <= until_s - later_s:
-            yield past.snapshot(rate_at(past.time_s + step_s / 2))
+        if step_s == world.cycle_s:
+            world.time_s = until_s - back_s
+            yield from (world.snapshot(rate_at(world.time_s + step_s / 2)) for _ in range(int(back_s // step_s)))
+        else:
+            yield from world.steady_snapshots(rate_at, until_s - back_s, until_s - later_s, step_s)
 
 
 def restart(world):
@@ -106,6 +108,15 @@ def test_a_restarted_planner_arrives_at_nearly_the_same_rule():
     theirs, ours = (one.run(5).components[A].rule for one in (running, restarted))
     assert ours.replayed_replicas == pytest.approx(theirs.replayed_replicas, rel=0.05)
     assert ours.headroom == pytest.approx(theirs.headroom, rel=0.1)
+
+
+def test_a_retune_that_is_due_waits_for_the_policys_turn():
+    world = trained()
+    chosen_s = world.state.tuning.time_s
+    waiting = world.run(20, 20, lambda snapshot: replace(snapshot, may_retune=False))
+    assert (world.state.tuning.time_s, reasons(waiting, D)[0]) == (chosen_s, Reason.SIZED)
+    world.run(20)
+    assert world.state.tuning.time_s == world.time_s
 
 
 def test_state_stays_bounded():

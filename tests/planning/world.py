@@ -162,9 +162,25 @@ class World:
         """Start the planner on a day of history at this rate, or a function of the time. A short history is hedged."""
         past = replace(self, cycle_s=300, ready=dict(self.ready))
         past.time_s = self.time_s - 86_400
-        history = [past.snapshot(rate(past.time_s + 150) if callable(rate) else rate) for _ in range(288)]
+        if callable(rate):
+            history = [past.snapshot(rate(past.time_s + 150)) for _ in range(288)]
+        else:  # the day is drawn from a few simulated windows, after those in which the fleet fills
+            times_s, windows = past.time_s + 300 * np.arange(1, 289), [past.snapshot(rate) for _ in range(26)][2:]
+            drawn = np.random.default_rng(0).integers(len(windows), size=288)
+            history = [replace(windows[i], time_s=time_s) for i, time_s in zip(drawn, times_s.tolist(), strict=True)]
         self.state = warm_start(in_mode(self.policy, Mode.DRY_RUN), history, State())
         return self
+
+    def steady_snapshots(self, rate_at, from_s, until_s, step_s):
+        """This fleet at each step, as if its load had long been steady and even. Each rate is simulated only once."""
+
+        @cache
+        def settled(rate):
+            past = replace(self, cycle_s=step_s, seed=None, ready=dict(self.ready))
+            return [past.snapshot(rate) for _ in range(4)][-1]
+
+        for time_s in np.arange(from_s + step_s, until_s + 1, step_s).tolist():
+            yield replace(settled(round(float(rate_at(time_s - step_s / 2)), 1)), time_s=time_s)
 
     def targets(self, key, last):
         return [decision.targets[key] for decision in self.decisions[-last:]]

@@ -1,5 +1,6 @@
 """One cycle over all policies: observe them together, then decide, act and publish each on its own."""
 
+import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import wait
@@ -22,6 +23,7 @@ from sla_planner.telemetry.live import Observation, Telemetry
 _NEW_WATCH_WAIT_S = 3.0  # for the first list of a new namespace or kind; a slower one is picked up next cycle
 _FIRST_HISTORY_WAIT_S = 3.0  # usually enough for a few policies' history, which saves them a whole interval
 _SHORTEST_READ_S = 4.0  # reading may take the whole interval, but a busy Prometheus needs this long at any interval
+_RETUNES_A_CYCLE = 20  # one takes up to 0.2 s, so policies take turns: with 500, each has one every 25 cycles
 _WRITE_WAIT_S = 0.5  # so that the log line can give a write's outcome; a slower write is reported next cycle
 
 
@@ -40,6 +42,7 @@ class Cycle:
         self._history = WarmStartQueue(self._telemetry.client, settings.interval_s)
         self._tracked: dict[str, Tracked] = {}
         self._deleted: dict[str, Tracked] = {}  # kept while a workload that they left behind is reported
+        self._cycles = 0
 
     def records(self) -> dict[str, Record]:
         """Each policy's last decision. Safe to call from another thread."""
@@ -144,7 +147,9 @@ class Cycle:
 
     def _decide_all(self, subjects: list[Subject]) -> Iterator[_Decided]:
         shares = self._pool_shares()
-        time_s = time.time()
+        time_s, self._cycles = time.time(), self._cycles + 1
+        turns = math.ceil(len(subjects) / _RETUNES_A_CYCLE) or 1
+        retuning = {subject.policy.key for subject in subjects[self._cycles % turns :: turns]}
         for observation in self._telemetry.read(subjects, time_s, self._read_s):
             key = observation.subject.policy.key
             tracked = self._tracked[key]
@@ -157,7 +162,8 @@ class Cycle:
                 if running.warm_start.waiting:
                     self._publisher.warming(tracked)
                 else:
-                    snapshot = Snapshot(time_s, observation.readings, tracked.workloads, shares.get(key))
+                    readings, may_retune = observation.readings, key in retuning
+                    snapshot = Snapshot(time_s, readings, tracked.workloads, shares.get(key), may_retune)
                     yield self._decide(tracked, running, observation, snapshot)
 
     def _decide(self, tracked: Tracked, running: Running, observation: Observation, snapshot: Snapshot) -> _Decided:

@@ -196,6 +196,7 @@ class Snapshot:
     readings: Readings
     workloads: dict[WorkloadId, Workload | Missing]
     gpu_allowance: int | None = None  # this policy's part of a shared pool, from `share_gpus`
+    may_retune: bool = True  # False while it is other policies' turn to replay their history
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,7 +65,7 @@ def test_no_more_replicas_are_added_while_the_router_ignores_the_new_ones():
     world.routed = {P: 3, D: 4}
     decision = world.run(40, 40)
     assert Reason.REPLICAS_UNUSED in reasons(decision, P)
-    assert "the router sends nothing to prefill-" in describe(world.policy, decision)
+    assert 'the router sends nothing to "prefill-' in describe(world.policy, decision)
     assert max(world.targets(P, 40) + world.targets(D, 40)) <= 14  # 5 and 7 would do, and more to work off the queue
 
 

@@ -1,7 +1,9 @@
 """What the model learns from, and when it is trusted."""
 
 import itertools
+import math
 
+import numpy as np
 import pytest
 
 from sla_planner.planning import DecodePoint, Histogram, PrefillPoint, Profile, Reason, State, model_of
@@ -83,15 +85,16 @@ def test_a_new_pod_template_is_learned_afresh():
     assert itl.predicted_s == pytest.approx(itl.observed_s, rel=0.15)
 
 
-def test_a_model_that_keeps_missing_is_distrusted_or_refitted_within_three_minutes():
+def test_the_model_follows_gpus_that_turn_erratically_slower_within_three_minutes():
     """The GPUs turn 30 to 90% slower, which also overloads prefill."""
     world, slowdowns = trained(), itertools.cycle([1.3, 1.9, 1.5, 1.8, 1.4, 1.7])
     for _ in range(30):
         world.slowdown = next(slowdowns)
         world.run(20)
-    for decision in world.decisions[-18:]:
-        itl = decision.components[D].latencies["itl"]
-        assert not decision.model_trusted or itl.predicted_s * itl.correction == pytest.approx(itl.observed_s, rel=0.4)
+    itls = [decision.components[D].latencies["itl"] for decision in world.decisions[-18:]]
+    errors = [math.log(itl.predicted_s * itl.correction / itl.observed_s) for itl in itls]
+    assert abs(np.mean(errors)) < 0.15  # uncorrected, it would be about 0.7
+    assert max(map(abs, errors)) < 0.5
     assert world.decisions[-18].targets[D] >= 7
 
 

@@ -24,6 +24,7 @@ from sla_planner.policy import Objective, Role
 _SPREADS = np.geomspace(0.08, 1.6, 20)
 _LOG_PRIOR = -0.5 * (np.log(_SPREADS / 0.45) / 0.5) ** 2
 _MEMORY_WINDOWS = 60  # the spread follows the traffic mix
+_INDEPENDENT_REQUESTS = 30  # requests in one window share its luck, so more of them add little evidence
 # A bucket far above the mean holds long prompts and queued ones, which fill it more evenly than a lognormal's tail.
 _FAR_ABOVE_MEAN, _EVENNESS = 1.3, 0.55
 _SURPRISE = 1e-3  # no bucket is impossible, so one odd window cannot rule a spread out
@@ -56,7 +57,7 @@ class BucketReader:
         lower, at_limit, upper = lognormal_share_above(excesses_s, histogram.mean - floor_s, _SPREADS)
         expected = np.array([1 - lower, lower - upper, upper])
         evidence = np.array([1 - high, high - low, low]) @ np.log(expected + _SURPRISE)
-        learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, constants.ENOUGH_REQUESTS)
+        learned = self.log_likelihood * (1 - 1 / _MEMORY_WINDOWS) + evidence * min(requests, _INDEPENDENT_REQUESTS)
         if high == low:
             return MissShare(low, low, high), BucketReader(learned)
         log_belief = learned + _LOG_PRIOR
@@ -72,7 +73,7 @@ class BucketReader:
 
 def miss_share(histogram: Histogram, limit_s: float) -> MissShare:
     """The share of requests above a limit, from one histogram alone, with the bounds that its buckets prove."""
-    return BucketReader().read(histogram, limit_s, 0.0, constants.ENOUGH_REQUESTS)[0]
+    return BucketReader().read(histogram, limit_s, 0.0, _INDEPENDENT_REQUESTS)[0]
 
 
 def _bracket(histogram: Histogram, limit_s: float) -> tuple[float, float, float, float]:

@@ -4,10 +4,10 @@ Work is in replicas that it would saturate. Arrays have a value a minute, and ma
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import OptimizeResult, least_squares
 from scipy.special import rel_entr
 
 from sla_planner.planning import constants
@@ -20,6 +20,7 @@ from sla_planner.planning.latency.model import MissCurve
 _PRIOR = np.array(
     [(1.0, 0.15, 0.3, 10), (0.85, 0.6, 0.02, 1.2), (7.0, 0.5, 1.0, 30), (0.7, 0.7, 0.01, 5), (0.05, 1.0, 1e-8, 0.9)]
 )
+_SHALLOW = 1.5  # the steepness at which misses grow about in proportion to load
 _MOST_MISSES = 0.95  # shares are scaled by this, so that a block in which all miss is no proof that all always would
 
 
@@ -103,5 +104,14 @@ def fitted_knee(
         )
 
     limits = np.log(bounds[0]), np.log(bounds[1])
-    fit = least_squares(residuals, np.clip(centre, *limits), bounds=limits, x_scale=doubt, ftol=1e-3, max_nfev=20)
+
+    def fit_from(start: Array) -> OptimizeResult:
+        return least_squares(residuals, start.clip(*limits), bounds=limits, x_scale=doubt, ftol=1e-3, max_nfev=20)
+
+    fit = fit_from(centre)
+    # Under bursts, a high floor and a shallow curve explain the same misses. Only the second lets replicas remove
+    # them, so it is taken unless it fits clearly worse.
+    if Knee(*np.exp(fit.x)).floor > constants.SPENDS[0] * budget:
+        shallow = fit_from(np.log(astuple(replace(Knee(*np.exp(centre)), steepness=_SHALLOW))))
+        fit = shallow if shallow.cost < fit.cost + 2 else fit
     return Knee(*np.exp(fit.x).tolist())

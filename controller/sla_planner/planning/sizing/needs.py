@@ -80,7 +80,7 @@ class Need:
 def needs_of(now: SizingInput, previous: Tuning | None) -> tuple[dict[Role, Need], Tuning | None]:
     """A component has a need once it has a model, and while arrivals can be read."""
     components, time_s = _components(now), now.snapshot.time_s
-    if components and (previous is None or _is_due(now, components, previous)):
+    if components and now.snapshot.may_retune and (previous is None or _is_due(now, components, previous)):
         previous = tuned(components, now.history, now.policy.spec.objective, time_s)
         previous = replace(previous, overspent=now.error_budget.overspent(previous.planned, now.budget))
     if (
@@ -94,7 +94,8 @@ def needs_of(now: SizingInput, previous: Tuning | None) -> tuple[dict[Role, Need
         role: previous.rules[role].with_peaks(np.array([time_s]), np.array([one])) for role, one in signals.items()
     }
     current = replace(previous, rules=rules)
-    return {one.role: _need(now, one, rules[one.role], current, mix) for one in components}, current
+    ruled = (one for one in components if one.role in rules)
+    return {one.role: _need(now, one, rules[one.role], current, mix) for one in ruled}, current
 
 
 def _components(now: SizingInput) -> list[ReplayInput]:
