@@ -1,5 +1,7 @@
 """What a command found, as one `Report`. The terminal, the JSON and the HTML page are views of it."""
 
+import csv
+import io
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +12,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sla_planner.words import duration, format_time, number
+from sla_planner.words import duration, format_time, number, printable
 
 Floats = NDArray[np.floating]
+Cell = str | float | None
 
 BLUE, BLACK, GREY, ORANGE, GREEN = "#1f63d6", "#1c2430", "#8a94a3", "#d9822b", "#2a9d8f"
 RED, PURPLE, YELLOW, PALE_GREY = "#c8372d", "#7b4fc9", "#f6d86b", "#d9dde3"
@@ -92,6 +95,8 @@ class Section:
     plots: Sequence[Chart] = ()  # side by side; a terminal leaves them out
     lines: Sequence[str] = ()
     table: Sequence[Sequence[str]] = ()  # titles, then rows: each has a name, some figures and a description
+    listed: int = 5  # the lines that a terminal shows; the rest are counted
+    page_only: bool = False  # a terminal leaves it out
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,27 @@ class Report:
     assumptions: Sequence[str]
     data: Mapping[str, object]  # the JSON's other keys
     headlines: Sequence[tuple[str, str, str]] = ()  # a name, a figure and one to compare
+    csv: Sequence[Mapping[str, Cell]] = ()
+    appendix: "Report | None" = None  # the page shows it below, and a terminal above
+
+    @property
+    def sentences(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in ("title", "summary", "verdict", "warnings", "assumptions")}
 
     def to_json(self) -> str:
-        sentences = {key: getattr(self, key) for key in ("title", "summary", "verdict", "warnings", "assumptions")}
-        return json.dumps({**sentences, **self.data}, indent=2)
+        return json.dumps({**self.sentences, **self.data}, indent=2)
+
+    def to_csv(self) -> str:
+        file = io.StringIO()
+        csv.writer(file, lineterminator="\n").writerows(
+            [self.csv[0], *(map(_as_cell, row.values()) for row in self.csv)]
+        )
+        return file.getvalue()
+
+
+def _as_cell(value: Cell) -> Cell:
+    """A spreadsheet takes text that begins with a sign or a digit for a formula, a number or a date, unless ' leads."""
+    return "'" * (not value[:1].isalpha() and bool(value)) + printable(value) if isinstance(value, str) else value
 
 
 def clock(start_s: float, offset_s: float) -> str:

@@ -13,8 +13,7 @@ from sla_planner.report import Chart, Floats, Report, downsample
 from sla_planner.words import printable
 
 _BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ..::||##"
-_LABEL_WIDTH, _CHART_WIDTH = 20, 96
-_LISTED = 5  # lines of a section; the rest are counted
+_LABEL_WIDTH, _CHART_WIDTH, _NOTE_WIDTH = 20, 96, 12
 
 
 @contextmanager
@@ -35,19 +34,27 @@ def progress_bar(console: Console) -> Iterator[Callable[[str, float], None]]:
 
 def print_report(report: Report, console: Console) -> None:
     """The end of the output stays in view, so the tables and the verdict come last."""
-    console.width = min(console.width, _LABEL_WIDTH + _CHART_WIDTH)
+    console.width = min(console.width, _LABEL_WIDTH + _CHART_WIDTH + _NOTE_WIDTH)
+    if report.appendix:
+        print_report(report.appendix, console)
+        console.print()
     console.print(Text(printable(report.title), "bold"))
     console.print(Text(report.summary), end="\n\n")
     _print_lines(console, "Assumed", report.assumptions, "dim")
-    for section in report.sections:
+    for section in (section for section in report.sections if not section.page_only):
         for line in _timeline(section.timeline, console) if section.timeline else ():
             console.print(line, no_wrap=True, overflow="crop")
-        more = len(section.lines) - _LISTED
-        _print_lines(console, section.heading, [*section.lines[:_LISTED], *[f"and {more} more"] * (more > 0)])
+        more = len(section.lines) - section.listed
+        _print_lines(console, section.heading, [*section.lines[: section.listed], *[f"and {more} more"] * (more > 0)])
     _print_lines(console, "Warning", report.warnings, "yellow")
+    _print_tables(console, [section.table for section in report.sections if section.table])
+    console.print(Text(report.verdict, "bold green" if report.good_news else "bold yellow"), soft_wrap=True)
+
+
+def _print_tables(console: Console, tables: Sequence[Sequence[Sequence[str]]]) -> None:
+    """As one, so that their columns line up. Where the figures do not fit side by side, each row is a paragraph."""
     table = Table(box=None, pad_edge=False, show_header=False)
-    for section in (section for section in report.sections if section.table):
-        titles, *rows = section.table
+    for titles, *rows in tables:
         table.add_row(*map(Text, titles), style="bold")
         for row in (*rows, ()):
             table.add_row(*(Text(printable(cell)) for cell in row))
@@ -55,14 +62,27 @@ def print_report(report: Report, console: Console) -> None:
         column.justify, column.no_wrap = "right" if place else "left", True
     for column in table.columns:
         column.overflow = "fold"
-    console.print(table)
-    console.print(Text(report.verdict, "bold green" if report.good_news else "bold yellow"), soft_wrap=True)
+    widths = [max(len(line) for cell in column.cells for line in str(cell).split("\n")) + 2 for column in table.columns]
+    if sum(widths[:-1]) + min(sum(widths[-1:]), _NOTE_WIDTH) <= console.width:
+        console.print(table)
+        return
+    for titles, *rows in tables:
+        for name, *cells in rows:
+            figures = (
+                f"{' '.join(title.split())} {cell}".strip()
+                for title, cell in zip(titles[1:], cells, strict=True)
+                if cell
+            )
+            console.print(
+                Text.assemble((printable(f"{titles[0]} {name}".strip()), "bold"), ": ", printable("; ".join(figures)))
+            )
+        console.print()
 
 
 def _print_lines(console: Console, heading: str, lines: Sequence[str], style: str = "") -> None:
     if lines:
         grid = Table.grid()
-        grid.add_column(width=10, style=f"bold {style}")
+        grid.add_column(width=12, style=f"bold {style}")
         grid.add_column(style=style, overflow="fold")
         grid.add_row(heading, Text("\n".join(map(printable, lines))))
         console.print(grid, "")
@@ -70,7 +90,7 @@ def _print_lines(console: Console, heading: str, lines: Sequence[str], style: st
 
 def _timeline(charts: Sequence[Chart], console: Console) -> Iterator[Text]:
     """Each chart's first series as bars, then a row for each band, and the time axis."""
-    room = max(console.width - _LABEL_WIDTH, 24) // 12 * 12  # so that a day's hours fall evenly
+    room = min(max(console.width - _LABEL_WIDTH, 24), _CHART_WIDTH) // 12 * 12  # so that a day's hours fall evenly
     width = min(room, np.size(charts[0].series[0].y))
     blocks = _ASCII_BLOCKS if console.options.ascii_only else _BLOCKS
 
