@@ -195,6 +195,17 @@ def _status() -> Schema:
         "x-kubernetes-list-type": "map",
         "x-kubernetes-list-map-keys": ["type"],
     }
+    dry_run = {
+        "since": _field("string", "When the dry run began, or the policy was last edited.", format="date-time"),
+        "gpuHours": _field("number", "What the planner's counts would have held. An unknown GPU count is taken as 1."),
+        "actualGpuHours": _field("number", "What the real pods held."),
+        "requests": _field("number", "Requests that arrived."),
+        "comparedRequests": _field("number", "Those for which misses were both estimated and measured."),
+        "estimatedMisses": _field("number", "Of those, the ones that would have missed on the planner's counts."),
+        "actualMisses": _field("number", "Of those, the ones that really missed."),
+        "estimatedAttainment": _field("string", "The share that would have met the objective; absent if unknown."),
+        "actualAttainment": _field("string", "The share that really met it."),
+    }
     free_form = {"x-kubernetes-preserve-unknown-fields": True}
     properties = {
         "observedGeneration": generation,
@@ -205,6 +216,7 @@ def _status() -> Schema:
         "components": _field(
             "object", "By role, or by role/variant.", additionalProperties={"type": "object", "properties": component}
         ),
+        "dryRun": _field("object", "A dry run's counts against the real ones.", properties=dry_run),
         "lastValid": _field("object", "The version that is followed while a later edit is refused.", **free_form),
         "leftBehind": _field(
             "array", "Workloads that left the policy and still have replicas.", items={"type": "object", **free_form}

@@ -186,6 +186,7 @@ def render_policy() -> str:
         {
             "Now": _policy_now(policy),
             "Is the objective met?": _objective(policy),
+            "In a dry run: what would the planner have done?": _dry_run(policy),
             "What was decided, and why?": _decisions(policy),
             "By what rule?": _rule(policy),
             "How right is the model?": _model(policy),
@@ -237,6 +238,24 @@ def _policy_now(policy: _Scope) -> list[Panel]:
         *_gpu_numbers(policy),
     ]
     return [panel.span(3) for panel in numbers]
+
+
+def _dry_run(policy: _Scope) -> list[Panel]:
+    hours, attainment = (
+        {fleet: policy.gauge(f"dry_run_{name}", where=f'fleet="{fleet}"') + unit for fleet in ("planned", "actual")}
+        for name, unit in (("gpu_seconds", " / 3600"), ("attainment_ratio", ""))
+    )
+    began, saved = policy.gauge("dry_run_start_timestamp_seconds"), f"1 - {hours['planned']} / ({hours['actual']} > 0)"
+    estimate = "From the fitted miss curve, on the planner's own counts. It is an estimate, not a measurement."
+    numbers = [
+        number("Dry run so far", "Since it began, or since its policy was last edited.", f"time() - {began}", "s"),
+        number("GPU-hours, planned", "What the planner's counts would have held.", hours["planned"]).decimals(1),
+        number("GPU-hours, actual", "What the real pods held in the same time.", hours["actual"]).decimals(1),
+        number("Would have saved", "Below 0, the planner would have used more.", saved, "percentunit").decimals(0),
+        number("Attainment, estimated", estimate, attainment["planned"], "percentunit").decimals(1),
+        number("Attainment, actual", "Measured on the same requests.", attainment["actual"], "percentunit").decimals(1),
+    ]
+    return [panel.no_value("none") for panel in numbers]
 
 
 def _objective(policy: _Scope) -> list[Panel]:

@@ -15,6 +15,7 @@ from sla_planner.planning import (
     Missing,
     Reason,
     RuleSettings,
+    Verdict,
     Workload,
 )
 from sla_planner.policy import Role, WorkloadId, parse_policy
@@ -61,6 +62,7 @@ DECISION = Decision(
     miss_price=30,
     attainment_bounds=(0.94, 0.98),
     attainment_coverage=0.8,
+    waiting=153,
 )
 H100, A100 = (WorkloadId.of(Role.AGGREGATED, name) for name in ("h100", "a100"))
 VARIANTS = [
@@ -81,6 +83,7 @@ MIXED = replace(
     },
     cost_per_hour=50.8,
     cost_per_million_tokens=0.6,
+    dry_run=Verdict(400, 2.5, 8, 120, 100, 25, 50),
 )
 
 
@@ -129,6 +132,22 @@ def test_a_component_s_series_are_its_variants_total_and_only_new_series_name_a_
     assert [series(exporter, name)[""] for name in ("cost_per_hour", "cost_per_million_tokens")] == [50.8, 0.6]
     exporter.publish(MIXED_POLICY, replace(MIXED, components={H100: PREFILL, A100: replace(PREFILL, ready=None)}), {})
     assert series(exporter, "ready_replicas") == {}
+
+
+def test_what_was_seen_and_the_reason_for_a_proposal_are_kept_for_a_timeline(exporter):
+    assert [series(exporter, name)[""] for name in ("arrival_requests_per_second", "waiting_requests")] == [20, 153]
+    assert series(exporter, "proposed_by", "component", "reason") == {"prefill/Sized": 1}
+
+
+def test_a_dry_run_s_totals_are_exported_as_far_as_they_are_known(exporter):
+    assert b"dry_run" not in exporter.render()[0]
+    exporter.publish(MIXED_POLICY, MIXED, {})
+    assert series(exporter, "dry_run_gpu_seconds", "fleet") == {"planned": 9000, "actual": 28_800}
+    assert series(exporter, "dry_run_attainment_ratio", "fleet") == {"planned": 0.75, "actual": 0.5}
+    exporter.forget(MIXED_POLICY.key)
+    exporter.publish(policy(), replace(DECISION, dry_run=Verdict(400, 2.5, 8)), {})  # decode's GPUs are unknown
+    assert series(exporter, "dry_run_start_timestamp_seconds") == {"": 400}
+    assert series(exporter, "dry_run_gpu_seconds") == series(exporter, "dry_run_attainment_ratio") == {}
 
 
 def test_only_the_limits_that_are_given_are_exported(exporter):

@@ -48,11 +48,14 @@ POLICY_METRICS = (
     Metric("miss_price_gpu_seconds", "What the planner would now spend to save one request from missing."),
     Metric("requests_total", "Requests that arrived while their misses could be estimated.", kind="counter"),
     Metric("missed_requests_total", "Requests estimated to have missed the objective.", kind="counter"),
+    Metric("arrival_requests_per_second", "Requests that arrived in the last window."),
+    Metric("waiting_requests", "Requests in the engines' and the gateway's queues."),
     # Replicas, GPUs and cost.
-    Metric("desired_replicas", "The count that the planner decided on.", _COMPONENT),
+    Metric("desired_replicas", "The count that the planner decided on; a dry run follows its own counts.", _COMPONENT),
     Metric("ready_replicas", "Replicas that serve now.", _COMPONENT),
     Metric("current_replicas", "The count in the workload's spec.", _COMPONENT),
     Metric("proposed_replicas", "The count that was proposed before any guard changed it.", _COMPONENT),
+    Metric("proposed_by", "1 for the reason behind the proposed count.", ("component", "reason")),
     Metric("stalled_replicas", "Replicas that were asked for and are not on their way.", _COMPONENT),
     Metric("limited_by", "1 for each guard that changed the proposed count.", ("component", "reason")),
     Metric("min_replicas", "The policy's minReplicas.", _COMPONENT),
@@ -64,6 +67,10 @@ POLICY_METRICS = (
     Metric("gpu_budget", "The policy's gpuBudget.max."),
     Metric("cost_per_hour", "What the replicas that hold GPUs cost, or their GPUs if no workload has a costPerHour."),
     Metric("cost_per_million_tokens", "That cost, over the input and output tokens now served."),
+    # A dry run.
+    Metric("dry_run_start_timestamp_seconds", "When the dry run began, or its policy was last edited."),
+    Metric("dry_run_gpu_seconds", "Since then: what the planned fleet would have held, or the actual one.", ("fleet",)),
+    Metric("dry_run_attainment_ratio", "Since then: estimated if planned, and measured if actual.", ("fleet",)),
     # Demand, and the rule that sizes for it.
     Metric("demand_tokens_per_second", "Uncached input for prefill, output for decode, or their sum.", _COMPONENT),
     Metric("forecast_tokens_per_second", "The demand expected one start-up time from now.", _COMPONENT),
@@ -117,6 +124,11 @@ def gauges_of(
     yield from ((("note", note.reason), 1) for note in decision.notes)
     if decision.fallback:
         yield ("fallback_reason", decision.fallback.reason), 1
+    if verdict := decision.dry_run:
+        yield ("dry_run_start_timestamp_seconds",), verdict.since_s
+        held = (verdict.gpu_hours * 3600, verdict.actual_gpu_hours * 3600) if decision.counts_gpus else None
+        for name, pair in (("dry_run_gpu_seconds", held), ("dry_run_attainment_ratio", verdict.attainments)):
+            yield from zip(((name, "planned"), (name, "actual")), pair or (None, None), strict=True)
     for role, settings in policy.spec.components.items():
         parts = {key: part for key, part in decision.components.items() if key.role is role}
         of_variants = sum(each.min_replicas for each in settings.variants) if isinstance(settings, Variants) else 0
@@ -130,6 +142,7 @@ def gauges_of(
             for name, values in _by_name(_of_latency(part.latencies[latency]) for part in parts.values()):
                 yield (name, role, latency), _mean(values, [part.load_share for part in parts.values()])
     for key, part in decision.components.items():
+        yield from ((("proposed_by", key.role, first.reason), 1) for first in part.adjustments[:1])
         yield from ((("limited_by", key.role, guard.reason), 1) for guard in part.adjustments[1:])
         if key.variant:
             yield from _of_variant((key.role, key.variant), part)
@@ -149,6 +162,8 @@ def _of_policy(policy: Policy, decision: Decision) -> dict[str, Value]:
         "attainment_coverage_ratio": decision.attainment_coverage,
         "error_budget_remaining_ratio": decision.error_budget_left,
         "miss_price_gpu_seconds": decision.miss_price,
+        "arrival_requests_per_second": decision.arrivals_per_s,
+        "waiting_requests": decision.waiting,
         "gpu_budget": policy.spec.gpu_budget.max,
         "cost_per_hour": decision.cost_per_hour,
         "cost_per_million_tokens": decision.cost_per_million_tokens,

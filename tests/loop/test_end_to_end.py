@@ -57,5 +57,6 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
     assert {"ScaledUp", "ScaledDown", "PrometheusUnreachable"} <= {event["reason"] for event in events}
     assert all(" -> " in event["message"] for event in events if event["reason"].startswith("Scaled"))
     assert sum(event["reason"] == "PrometheusUnreachable" for event in events) == 1
+    assert not {"SignalMissing", "AmbiguousSeries"} & {event["reason"] for event in events}  # as pods came and went
     replayed = replay([record])
     assert (replayed.differences, replayed.notes) == ([], [])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sla_planner.loop import cycle
-from sla_planner.planning import Adjustment, Reason
+from sla_planner.planning import Adjustment, Reason, Verdict
 from sla_planner.policy import Role
 from tests.kube.objects import planner_events, policy_for, policy_path, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
@@ -83,6 +83,45 @@ def test_the_log_status_and_event_agree_on_what_is_wanted_and_what_runs(
     assert {"; not 12 (AtMaximum)" in line for line in logged} == {True}
     assert f"aggregated {column}" in cluster.kubectl("get", "slapolicies", "-n", namespace).stdout
     assert replicas_of(cluster, namespace) == 1
+
+
+def test_a_dry_run_s_verdict_and_counts_outlast_the_planner_but_not_an_edit(
+    cluster, namespace, in_process, script, status, events
+):
+    policy = policy_for(namespace, mode="DryRun")
+    cluster.apply(deployment("llama", replicas=6), policy, namespace=namespace)
+    script["dry_run"] = Verdict(1_700_000_000, 20, 80, 1000, 1000, 30, 10)
+    script["part"] = {"adjustments": (Adjustment(Reason.SIZED, 3, 2),)}
+    with in_process():
+        first, (event,) = status("DryRunVerdict", "WouldMeetObjective"), events("WouldMeetObjective")
+    assert first["DryRunVerdict"]["message"] == event["message"]
+    assert event["message"].endswith(
+        "-hours, against 80 really held (75% fewer). An estimated 97.0% of requests would have met the objective; "
+        "99.0% really did, and 95% must."
+    )
+    assert (first["dryRun"]["estimatedAttainment"], first["dryRun"]["actualAttainment"]) == ("97.0%", "99.0%")
+
+    script.clear()
+    script |= {"part": {}, "attainment": 0.99}  # a changed condition shows that the new planner has written
+    with in_process():
+        resumed = status("ObjectiveMet", "ObjectiveMet")
+        policy["spec"]["objective"]["attainment"] = "90%"
+        cluster.apply(policy, namespace=namespace)
+        edited = status("DryRunVerdict", "NotEstimated")
+    assert resumed["replicas"].endswith("/6 (would set 2)")
+    assert resumed["dryRun"]["since"] == "2023-11-14T22:13:20Z" != edited["dryRun"]["since"]
+    assert 20 < resumed["dryRun"]["gpuHours"] < 21
+    assert edited["dryRun"]["gpuHours"] < 1
+    assert replicas_of(cluster, namespace) == 6
+
+
+def test_it_warns_at_once_when_misses_are_far_over_the_allowed_share(cluster, namespace, in_process, script, events):
+    cluster.apply(deployment("llama"), policy_for(namespace), namespace=namespace)
+    script |= {"arrivals_per_s": 700.0, "waiting": 153.0, "miss_share": 0.4}
+    with in_process():
+        (event,) = events("MissesHigh")
+    assert event["type"] == "Warning"
+    assert event["message"] == "700 requests/s arrive, 153 wait, 40.0% miss, OVER the 5.0% allowed"
 
 
 def test_a_misspelt_pause_holds_the_count_and_names_the_annotation(cluster, namespace, in_process, status, events):

@@ -6,6 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from sla_planner.cli import main
+from sla_planner.records.files import Record, Recorder
+from tests.records.planner_run import PlannerRun
 from tests.stack.serving import AGGREGATED, policy
 
 
@@ -122,3 +124,15 @@ def test_a_file_of_something_else_is_refused(replay, text, times, message):
     result = replay([text * times])
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_a_dry_run_replays_from_a_checkpoint_in_its_middle(replay, tmp_path):
+    run, path = PlannerRun(mode="DryRun"), tmp_path / "dry.jsonl"
+    for _ in range(40):
+        run.run(4, act=False)
+    recorder = Recorder(path)
+    for _ in range(5):
+        before, decision = run.state, run.run(4, act=False)
+        recorder.write(Record(run.policy, run.snapshots[-1], decision), before, run.state)
+    assert any(part.adjustments[0].before != part.current for part in decision.components.values())
+    assert replay(path.read_text().splitlines(keepends=True)).output == "serving/llama: all 5 decisions are the same\n"

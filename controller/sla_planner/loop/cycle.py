@@ -13,6 +13,7 @@ from sla_planner.loop.actuator import Actuator
 from sla_planner.loop.policies import Entry, Running, Tracked
 from sla_planner.loop.publisher import Publisher
 from sla_planner.loop.settings import Settings
+from sla_planner.loop.status import resumed_dry_run
 from sla_planner.loop.warm_start import WarmStartQueue, in_mode
 from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Workload, resources_of, share_gpus, step
 from sla_planner.policy import Mode
@@ -96,6 +97,9 @@ class Cycle:
                 tracked.left.add(accepted.policy, ref, replicas)
         before = tracked.accepted.policy if tracked.accepted else None if entry.resource else tracked.entry.policy
         tracked.follow(entry, self._settings)
+        if is_new and entry.resource and tracked.running and tracked.entry.policy:
+            dry_run = resumed_dry_run(entry.resource, tracked.entry.policy)
+            tracked.running.state = replace(tracked.running.state, dry_run=dry_run)
         if invalid := tracked.entry.invalid:
             self._publisher.failure(tracked, invalid)
         elif before and tracked.entry.policy and before is not tracked.entry.policy:
@@ -158,7 +162,8 @@ class Cycle:
                 assert running is not None  # only running policies are subjects
                 failed = arrivals.reason if isinstance(arrivals, Missing) else None
                 running.outage = failed if failed and (failed.is_outage or failed is Reason.REPLY_TOO_LARGE) else None
-                running.state = running.warm_start.poll(running.outage is not None) or running.state
+                if learned := running.warm_start.poll(running.outage is not None):
+                    running.state = replace(learned, dry_run=running.state.dry_run)
                 if running.warm_start.waiting:
                     self._publisher.warming(tracked)
                 else:

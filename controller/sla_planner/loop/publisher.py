@@ -9,14 +9,18 @@ from dataclasses import dataclass
 from sla_planner.exporter import Exporter
 from sla_planner.kube.policies import Reporter
 from sla_planner.loop.policies import Tracked
-from sla_planner.loop.status import advise, limits_of, objective_met, stable_fields, status_of
+from sla_planner.loop.status import advise, dry_run_verdict, limits_of, objective_met, stable_fields, status_of
 from sla_planner.planning import Cause, Missing, Reason, State, describe
+from sla_planner.planning.decision import observed
 from sla_planner.planning.reasons import EXPECTED, OF_EDITS, WARNING_NOTES
 from sla_planner.records.files import Record, Recorder
 
 _log = logging.getLogger(__name__)
 
 _WARNING_GAP_S = 600.0  # a lasting problem is reported again this often, well within the hour for which Events are kept
+# The planner spends its error budget unevenly on purpose, so one window is worth a warning only if it is far over.
+_HIGH_BURN, _HIGH_SHARE = 6, 0.5  # the fast-burn alert's thresholds for a window of a day
+_FEWEST_MISSES = 5  # in one window; fewer may be chance
 _DRIFT_GAP_S = 300.0  # attainment and messages drift all the time; at 500 policies this makes two writes a second
 
 
@@ -48,6 +52,10 @@ class Publisher:
         if met is False or (met and tracked.misses_objective):  # warn while it is missed, and say when it is met again
             self._tell(tracked, reason, message, logging.INFO if met else logging.WARNING)
             tracked.misses_objective = not met
+        if _misses_are_high(record):
+            self._tell(tracked, "MissesHigh", observed(policy, decision), logging.WARNING)
+        if (verdict := dry_run_verdict(policy, decision)) and verdict.holds is not None:
+            self._tell(tracked, verdict.reason, verdict.message, logging.INFO)
         self._report(tracked, record)
 
     def warming(self, tracked: Tracked) -> None:
@@ -114,3 +122,9 @@ class Publisher:
         if changed and not tracked.entry.stale:
             tracked.status_sent_at = now
             self.reporter.status(resource, status)
+
+
+def _misses_are_high(record: Record) -> bool:
+    share, allowed = record.decision.miss_share or 0.0, 1 - record.policy.spec.objective.attainment
+    misses = share * (record.decision.arrivals_per_s or 0.0) * record.snapshot.readings.window_s
+    return share > max(min(_HIGH_BURN * allowed, _HIGH_SHARE), allowed) and misses >= _FEWEST_MISSES

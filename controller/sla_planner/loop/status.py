@@ -1,19 +1,26 @@
 """An SLAPolicy's status, and the sentences that its conditions share with the Events."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from pydantic.alias_generators import to_camel
+
 from sla_planner.kube.client.api import Json
+from sla_planner.kube.client.watch import MALFORMED
 from sla_planner.kube.policies import PolicyResource
 from sla_planner.loop.left_behind import LeftBehind
-from sla_planner.planning import Cause, ComponentDecision, Decision, Reason
+from sla_planner.planning import Cause, ComponentDecision, Decision, Reason, Verdict
+from sla_planner.planning.decision import describe_verdict
+from sla_planner.planning.dry_run import DryRun
 from sla_planner.planning.reasons import LIMITS, NOT_ARRIVING, STALLS
 from sla_planner.policy import Mode, Policy
 from sla_planner.records.files import Record
 from sla_planner.words import duration, percent
 
 _CONDITIONS = ("Ready", "ObjectiveMet", "Fallback", "ScalingLimited", "PodsStalled", "StreamsAtRisk")
+_TOTALS = {to_camel(name): name for name in Verdict.__match_args__ if name != "since_s"}  # of status.dryRun
 _MODES = {
     Mode.SCALE: "The planner sets the replica counts.",
     Mode.DRY_RUN: "The planner decides, but writes no replica count.",
@@ -63,7 +70,7 @@ def _conditions(policy: Policy, decision: Decision, obstacle: Cause | None) -> d
         "ScalingLimited": Condition.of(True, limits[0]) if limits else within,
         "PodsStalled": _noted(decision, *STALLS) or moving,
         "StreamsAtRisk": _noted(decision, Reason.STREAMS_CUT) or draining,
-    }
+    } | ({"DryRunVerdict": verdict} if (verdict := dry_run_verdict(policy, decision)) else {})
 
 
 def _figures(record: Record) -> Json:
@@ -76,7 +83,31 @@ def _figures(record: Record) -> Json:
         status["attainment"] = percent(decision.attainment)
     if record.price_per_hour is not None:
         status["costPerHour"] = f"{record.price_per_hour:.2f}"
+    if verdict := decision.dry_run:
+        status["dryRun"] = {key: round(getattr(verdict, name), 6) for key, name in _TOTALS.items()}
+        status["dryRun"]["since"] = _timestamp(datetime.fromtimestamp(verdict.since_s, UTC))
+        if shares := verdict.attainments:
+            status["dryRun"] |= {"estimatedAttainment": percent(shares[0]), "actualAttainment": percent(shares[1])}
     return status
+
+
+def resumed_dry_run(resource: PolicyResource, policy: Policy) -> DryRun | None:
+    """The totals and counts that an earlier planner left in the status, unless the policy has been edited since."""
+    with suppress(*MALFORMED):
+        kept, parts = resource.status["dryRun"], resource.status.get("components", {})
+        totals = {name: float(kept[key]) for key, name in _TOTALS.items()}
+        ready_at_s = {key: (0.0,) * parts[key]["desiredReplicas"] for key in policy.workloads if key in parts}
+        if resource.status["observedGeneration"] == resource.generation:
+            return DryRun(policy.spec, Verdict(datetime.fromisoformat(kept["since"]).timestamp(), **totals), ready_at_s)
+    return None
+
+
+def dry_run_verdict(policy: Policy, decision: Decision) -> Condition | None:
+    if not (verdict := decision.dry_run):
+        return None
+    meets = verdict.attainments[0] >= policy.spec.objective.attainment if verdict.attainments else None
+    reason = {True: "WouldMeetObjective", False: "WouldMissObjective", None: "NotEstimated"}[meets]
+    return Condition(meets, reason, describe_verdict(policy, decision, verdict))
 
 
 def objective_met(policy: Policy, decision: Decision) -> Condition:
@@ -164,5 +195,9 @@ def _condition_json(resource: PolicyResource, kind: str, condition: Condition) -
         "reason": condition.reason,
         "message": condition.message,
         "observedGeneration": resource.generation,
-        "lastTransitionTime": next(unchanged_since, None) or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "lastTransitionTime": next(unchanged_since, None) or _timestamp(datetime.now(UTC)),
     }
+
+
+def _timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -10,6 +10,7 @@ from sla_planner.planning.decision import (
     Latency,
     LatencyEstimate,
     RuleSettings,
+    Verdict,
     describe,
 )
 from sla_planner.planning.guards.gpus import share_gpus
@@ -62,6 +63,7 @@ __all__ = [
     "Snapshot",
     "State",
     "Traffic",
+    "Verdict",
     "Workload",
     "describe",
     "history_spans",

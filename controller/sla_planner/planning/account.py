@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from sla_planner.planning import constants
 from sla_planner.planning.decision import LATENCIES, ComponentDecision, Decision, Latency, LatencyEstimate, Proposal
+from sla_planner.planning.evidence.assessment import Grade
 from sla_planner.planning.latency.forms import OUTPUT, PROMPT
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.sizing.needs import Need, SizingInput
@@ -53,7 +55,7 @@ def decision_of(
         components[key] = ComponentDecision(
             current=workload.desired,
             ready=workload.ready,
-            adjustments=proposals[key].adjustments,
+            adjustments=_credited(now, proposals[key]).adjustments,
             latencies=latencies,
             gpus_per_replica=workload.gpus_per_replica,
             startup_s=workload.startup_s,
@@ -88,7 +90,24 @@ def decision_of(
         attainment_coverage=attainment.coverage if attainment else None,
         cost_per_hour=cost,
         cost_per_million_tokens=_per_million_tokens(cost, given.readings.traffic),
+        waiting=_waiting(now),
     )
+
+
+def _credited(now: SizingInput, proposal: Proposal) -> Proposal:
+    """When a model wakes with no request, the cause is a schedule, whichever rule proposed the count."""
+    first, *guards = proposal.adjustments
+    scheduled = now.policy.spec.scale_to_zero and now.evidence.grade is Grade.IDLE and any(now.scheduled.values())
+    if not (scheduled and first.after > first.before == 0):
+        return proposal
+    first = replace(first, reason=Reason.SCHEDULED_MINIMUM, detail="a schedule wakes the model")
+    return replace(proposal, adjustments=(first, *guards))
+
+
+def _waiting(now: SizingInput) -> float | None:
+    readings = now.snapshot.readings
+    queues = [known(readings.traffic.gateway_queue), *(known(engine.waiting) for engine in readings.engines.values())]
+    return None if set(queues) == {None} else sum(filter(None, queues))
 
 
 def _load_share(member: Member, members: list[Member]) -> float | None:

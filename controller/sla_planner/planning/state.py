@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY
 from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.decision import Verdict
 from sla_planner.planning.demand import KEPT_S, REPLAYED_S, History, Served
+from sla_planner.planning.dry_run import DryRun
 from sla_planner.planning.evidence.assessment import Evidence, EvidenceState, Grade, assess, validated
 from sla_planner.planning.evidence.replicas import Streams, count_cut
 from sla_planner.planning.guards.growth import GrowthState, judge_growth
@@ -44,11 +46,22 @@ class State:
     regrets: dict[Role, ExcessCost] = field(default_factory=dict)
     recovering: int = 0  # good readings that are still needed before the fallback flag clears
     limited: bool = False  # at the last decision, more replicas could not be had or would not have helped
+    dry_run: DryRun | None = None
 
     @classmethod
     def seeded(cls, profile: Profile | None) -> "State":
         """A profile is only a first guess: the model is trusted once live traffic has borne it out."""
         return cls() if profile is None else cls(latency=seeded_by(profile))
+
+
+def under(policy: Policy, state: State, time_s: float) -> State:
+    """An edit ends a dry run, and what was remembered of its counts goes with it. In that mode, another begins."""
+    if state.dry_run and state.dry_run.spec != policy.spec:
+        variants = {key: replace(one, planned=None, trial_s=None) for key, one in state.variants.items()}
+        state = replace(state, dry_run=None, slack_s={}, peaks={}, variants=variants, regrets={}, limited=False)
+    if policy.spec.mode is Mode.DRY_RUN and not state.dry_run:
+        return replace(state, dry_run=DryRun(policy.spec, Verdict(time_s)))
+    return state
 
 
 def model_of(state: State, key: WorkloadId | None = None) -> PerformanceModel | None:

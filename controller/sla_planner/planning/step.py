@@ -15,7 +15,7 @@ from sla_planner.planning.reasons import Reason
 from sla_planner.planning.sizing.needs import SizingInput, needs_of
 from sla_planner.planning.sizing.proposals import size
 from sla_planner.planning.snapshot import Cause, Missing, Resources, Snapshot, Workload, resources_of
-from sla_planner.planning.state import State, observe, refitted
+from sla_planner.planning.state import State, observe, refitted, under
 from sla_planner.planning.variants.members import blended_model, mean_cost, members_of, pooled
 from sla_planner.planning.variants.mix import ExcessCost, mix
 from sla_planner.policy import Policy, Role, WorkloadId
@@ -25,9 +25,10 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     """Decide each component's replicas. The same arguments always give the same result."""
     given = validated(policy, snapshot)
     resources = resources_of(policy, given.workloads)
-    snapshot = replace(given, workloads={key: _with(resources[key], one) for key, one in given.workloads.items()})
-    evidence, window, symptoms, state = observe(policy, snapshot, state)
-    state, costs = refitted(state), _costs(resources)
+    real = replace(given, workloads={key: _with(resources[key], one) for key, one in given.workloads.items()})
+    evidence, window, symptoms, state = observe(policy, real, under(policy, state, real.time_s))
+    state, costs, dry_run = refitted(state), _costs(resources), state.dry_run
+    snapshot = dry_run.fleet(real) if dry_run else real
     models = {key: _model(policy, key, state, snapshot.time_s) for key in snapshot.workloads}
     members = members_of(policy, snapshot, symptoms, state.variants, models, costs)
 
@@ -36,7 +37,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     blended = {key: blended_model(members[key.role]) if key in members else models.get(key) for key in whole.workloads}
     component_models = {key: model for key, model in blended.items() if model}
     fallback, recovering = _fallback(evidence, component_models, state.recovering)
-    now = SizingInput(
+    seen = SizingInput(
         policy,
         whole,
         evidence,
@@ -49,6 +50,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         _scheduled(policy, snapshot),
         costs | {role: mean_cost(each) for role, each in members.items()},
     )
+    now = dry_run.shown(seen) if dry_run else seen
     needs, rules = needs_of(now, state.tuning)
     sizing = size(now, needs, state.slack_s)
     mixes = {role: mix(now, sizing, each, state.regrets.get(role) or ExcessCost()) for role, each in members.items()}
@@ -57,7 +59,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     for key, workload in snapshot.workloads.items():
         if isinstance(workload, Workload):
             mixed = mixes.get(key.role)
-            replicas = symptoms[key].workload if mixed else evidence.workloads[key]
+            replicas = symptoms[key].workload if mixed else now.evidence.workloads[key]
             limits = _limits(now, key, workload, replicas, key.role in needs, state.growth[key.role].hold)
             proposals[key], peaks[key] = guard(
                 (mixed or sizing).proposals[key], limits, peaks.get(key), snapshot.time_s
@@ -71,11 +73,14 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     proposals = keep_within_budget(policy, snapshot, proposals, now.scheduled, floors, misses)
     proposals = keep_floors(proposals, floors)  # last, so that it holds whatever came before
 
-    each = replace(now, snapshot=snapshot, models=component_models | models)
+    each = replace(seen, snapshot=real, models=component_models | models)
     decision = decision_of(
         each, given, resources, sizing, members, proposals, misses, rules.price if rules and needs else None
     )
-    decision = replace(decision, notes=(*decision.notes, *cut_notes(snapshot, state.streams)))
+    limited = _is_limited(now, proposals)
+    dry_run = dry_run and dry_run.after(now, needs, real, decision, limited)
+    notes = (*decision.notes, *cut_notes(real, state.streams))
+    decision = replace(decision, notes=notes, dry_run=dry_run.verdict if dry_run else None)
     return decision, replace(
         state,
         models=models,
@@ -85,7 +90,8 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         variants=variants,
         regrets={role: mixed.regret for role, mixed in mixes.items()},
         recovering=recovering,
-        limited=_is_limited(now, proposals),
+        limited=limited,
+        dry_run=dry_run,
     )
 
 

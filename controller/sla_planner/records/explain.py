@@ -12,7 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.planning import Cause, ComponentDecision, Histogram, Missing, Reading, Reason, Traffic, miss_share
-from sla_planner.planning.decision import LatencyEstimate, RuleSettings
+from sla_planner.planning.decision import LatencyEstimate, RuleSettings, describe_verdict, observed
 from sla_planner.planning.snapshot import EngineReadings, Workload
 from sla_planner.policy import Objective, WorkloadId
 from sla_planner.records.files import Record, decode_record, read_entries
@@ -107,9 +107,13 @@ def explain(record: Record) -> str:
 
 def _summary(record: Record) -> Iterator[_Row]:
     decision, objective = record.decision, record.policy.spec.objective
+    if seen := observed(record.policy, decision):
+        yield "Seen", seen
     yield "Decision", ", ".join(_heading(role, part) for role, part in decision.components.items())
     if record.outcome:
         yield "Outcome", record.outcome
+    if decision.dry_run:
+        yield "Dry run", describe_verdict(record.policy, decision, decision.dry_run)
     limits = " and ".join(f"{name.upper()} {duration(limit_s)}" for name, limit_s in objective.limits_s.items())
     yield "Objective", f"{objective.attainment * 100:g}% of requests within {limits}"
     if decision.attainment is not None:
@@ -160,11 +164,7 @@ def _latencies(traffic: Traffic, objective: Objective) -> Iterator[_Row]:
 
 
 def _heading(role: WorkloadId, part: ComponentDecision) -> str:
-    if part.target is None:
-        return f"{role} is undecided"
-    if part.target == part.current:
-        return f"{role} stays at {part.target}"
-    return f"{role} {part.current} -> {part.target}"
+    return f"{role} {part.change if part.adjustments else 'is undecided'}"
 
 
 def _component(record: Record, role: WorkloadId) -> Iterator[_Row]:

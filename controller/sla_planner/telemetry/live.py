@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from sla_planner import threads
 from sla_planner.planning import Missing, Readings, Reason
+from sla_planner.policy import ScaleTargetRef
 from sla_planner.telemetry.attribution.frontends import Attribution
 from sla_planner.telemetry.attribution.inventory import ClusterLabel, Inventory, own_cluster
 from sla_planner.telemetry.attribution.series import EngineTarget, ScrapeTarget, Subject, grouped
@@ -54,6 +55,7 @@ class Telemetry:
         self._interval_s = interval_s
         self._policies: dict[str, PolicyMemory] = defaultdict(PolicyMemory)
         self._owned: Sequence[ScrapeTarget] = ()  # the series of all policies in the last cycle
+        self._pods_at_s: dict[tuple[ScaleTargetRef, Place], float] = {}  # when each workload last had each pod
         self._cluster: ClusterLabel | None = None  # remembered, since with no pods running it cannot be recognised
         self._last_seen: dict[tuple[Engine, frozenset[tuple[str, str]]], tuple[EngineTarget, float]] = {}
 
@@ -94,7 +96,9 @@ class Telemetry:
         found = rounds.find_engines(querier, dict.fromkeys(engines, ""), scope)
         self._cluster = own_cluster(subjects, found.series) or self._cluster
         series, scrapes, doubts = found.within(self._cluster)
-        inventory = Inventory(engines, self._with_vanished(series, scrapes, time_s), scrapes)
+        removed = self._removed_pods(subjects, time_s)
+        series = [one for one in self._with_vanished(series, scrapes, time_s) if one.target not in removed]
+        inventory = Inventory(engines, series, scrapes)
         attributions = attribute_remembering(subjects, inventory, self._policies)
         self._owned = [one for attribution in attributions for one in attribution.timed_series]
         self._measure_scrape_intervals(querier)
@@ -102,6 +106,18 @@ class Telemetry:
         gathered = [PolicySamples(one, window, doubts, engines, live=True) for one, window in windows]
         gather(querier, gathered, self.options)
         return gathered
+
+    def _removed_pods(self, subjects: Sequence[Subject], time_s: float) -> set[Place]:
+        """A pod's series outlast it. Taken for another's worker, it would make the frontend look like a shared one."""
+        listed = {
+            (subject.policy.metadata.namespace, subject.policy.workloads[key].scale_target_ref): pods.ready
+            | pods.unready
+            for subject in subjects
+            for key, pods in subject.pods.items()
+        }
+        now = {(ref, (namespace, pod)): time_s for (namespace, ref), pods in listed.items() for pod in pods}
+        self._pods_at_s = {pod: at_s for pod, at_s in self._pods_at_s.items() if time_s - at_s <= _KEEP_S} | now
+        return {place for ref, place in self._pods_at_s if (place[0], ref) in listed} - {place for _, place in now}
 
     def _with_vanished(
         self, current: Sequence[EngineTarget], scrapes: Sequence[ScrapeTarget], time_s: float

@@ -1124,6 +1124,38 @@ spec:
                     limitedBy:
                       description: The last guard that changed the proposed count.
                       type: string
+              dryRun:
+                description: A dry run's counts against the real ones.
+                type: object
+                properties:
+                  since:
+                    description: When the dry run began, or the policy was last edited.
+                    type: string
+                    format: date-time
+                  gpuHours:
+                    description: What the planner's counts would have held. An unknown GPU count is taken as 1.
+                    type: number
+                  actualGpuHours:
+                    description: What the real pods held.
+                    type: number
+                  requests:
+                    description: Requests that arrived.
+                    type: number
+                  comparedRequests:
+                    description: Those for which misses were both estimated and measured.
+                    type: number
+                  estimatedMisses:
+                    description: Of those, the ones that would have missed on the planner's counts.
+                    type: number
+                  actualMisses:
+                    description: Of those, the ones that really missed.
+                    type: number
+                  estimatedAttainment:
+                    description: The share that would have met the objective; absent if unknown.
+                    type: string
+                  actualAttainment:
+                    description: The share that really met it.
+                    type: string
               lastValid:
                 description: The version that is followed while a later edit is refused.
                 type: object

@@ -130,7 +130,7 @@ def test_the_sentence_gives_the_change_and_its_ground():
     decision = world.run(45, 2, act=False)
     sentence = describe(world.policy, decision)
     part = decision.components[P]
-    assert sentence.startswith(f"serving/llama: prefill {part.current} -> {part.target}: ")
+    assert sentence.split(" | ")[1].startswith(f"prefill {part.current} -> {part.target}: ")
     assert "after the 60 s start-up" in sentence
     assert part.expected_misses[part.current] > part.expected_misses[part.target]
 

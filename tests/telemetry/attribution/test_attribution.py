@@ -267,3 +267,15 @@ def test_pods_too_many_to_name_are_narrowed_by_the_role_in_their_names(store, sc
         observations = Stage(proxy.url, scene).observe(*subjects)
     assert any('pod=~".*decode.*"' in request.params["query"] for request in proxy.requests)
     assert [sum(one.readings.traffic.itl_s.rates) for one in observations] == about(list(range(1, 11)))
+
+
+@given(
+    *(pod(name, vllm(rate=3)) for name in ("llama-a", "llama-b")),
+    pod("llama-other", vllm(rate=3), start_s=250),
+    pod("llama-frontend", frontend()),
+)
+def test_the_series_of_a_pod_that_was_just_removed_do_not_cost_the_frontend(stage):
+    assert stage.read(subject(aggregated=["llama-a", "llama-b"]), at_s=180.5).traffic.counted_at_frontend
+    readings = stage.read(subject(aggregated=["llama-a"]), at_s=195.5)
+    assert (readings.traffic.arrivals_per_s, readings.doubts, readings.notes) == (about(10), (), ())
+    assert reasons(stage.read(subject(aggregated=["llama-a"])).notes) == [Reason.AMBIGUOUS_SERIES]

@@ -58,6 +58,11 @@ def test_requests_given_up_in_the_queue_and_server_errors_count_but_client_error
     assert outcomes(stage.read(llama).traffic) == about((69, 25, 30, 4, 10))
 
 
+@given(pod("a-1", vllm(rate=25) | first_tokens(25.5)))
+def test_two_counts_that_differ_a_little_show_no_aborts(stage):
+    assert outcomes(stage.read(ONE).traffic) == about((25.5, 25, None, None, 0))
+
+
 def dynamo_errors(**by_type):
     labels = 'model="llama",status="error"'
     return {f'dynamo_frontend_requests_total{{{labels},error_type="{t}"}}': counter(n) for t, n in by_type.items()}

@@ -50,7 +50,8 @@ def guard(proposal: Proposal, limits: Limits, peaks: RecentPeaks | None, time_s:
         proposal = proposal.adjusted(min(max(proposal.replicas, current // 2), most), Reason.RATE_LIMITED)
     if not proposal.may_sleep:
         proposal = proposal.adjusted(max(proposal.replicas, limits.minimum), Reason.AT_MINIMUM)
-    proposal = proposal.adjusted(max(proposal.replicas, limits.scheduled), Reason.SCHEDULED_MINIMUM)
+    detail = f"a schedule asks for {limits.scheduled}, where {proposal.replicas} would do"
+    proposal = proposal.adjusted(max(proposal.replicas, limits.scheduled), Reason.SCHEDULED_MINIMUM, detail)
     return proposal.adjusted(min(proposal.replicas, limits.maximum), Reason.AT_MAXIMUM), peaks
 
 

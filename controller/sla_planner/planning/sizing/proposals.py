@@ -15,6 +15,7 @@ from sla_planner.planning.reasons import Reason
 from sla_planner.planning.sizing.needs import Need, SizingInput
 from sla_planner.planning.snapshot import Cause, Histogram, Traffic, known
 from sla_planner.policy import Objective, Role, WorkloadId
+from sla_planner.words import number
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class WorkloadSignals:
             growth, why = least, f"{queue:.0f} requests wait"
             if arrivals and completions:
                 growth = (arrivals + queue / drain_s) / (completions + (known(self.traffic.aborted_per_s) or 0.0))
-                why += f"; {arrivals:.3g} arrive a second and {completions:.3g} finish"
+                why += f"; {number(arrivals)} arrive a second and {number(completions)} finish"
             if growth > 1:
                 return math.ceil(serving * min(growth, most)), why
         if self.missing and serving == self.workload.ready:  # those that are warming up may yet end the misses
@@ -166,10 +167,11 @@ def _ground(now: SizingInput, key: WorkloadId, need: Need, wanted: int, healthy:
     other, lost = healthy if healthy != wanted else wanted - 1, now.evidence.workloads[key].lost
     misses, other_misses = need.misses(np.array([wanted, max(other, 1)]))
     detail = (
-        f"{need.forecast_per_s:.3g} requests/s expected after the {now.workloads[key].startup_s:.0f} s start-up; "
+        f"{number(need.forecast_per_s)} requests/s expected after the {now.workloads[key].startup_s:.0f} s start-up; "
         f"{wanted} would {fail} on {misses:.1%} of them"
     )
     detail += f", {other} on {other_misses:.1%}" if other else ""
+    detail += ", once the queue has gone" if now.evidence.workloads[key].queued_s >= 0 else ""
     if misses > now.budget:
         unloaded = need.knee.floor > now.budget / 2
         accepted = "but the load is falling" if need.falling else "which other times make up for"
@@ -188,6 +190,7 @@ def _without_traffic(now: SizingInput, key: WorkloadId, modelled: bool) -> Propo
         sleepy = spec.scale_to_zero and (all_at_zero or evidence.idle_s >= spec.scale_to_zero.after_s)
         if sleepy and now.snapshot.readings.traffic.counted_at_frontend and not any(now.scheduled.values()):
             return replace(Proposal.of(current, 0, Reason.ASLEEP, detail), may_sleep=True, from_policy=True)
+        detail += ", but a schedule keeps the model awake" if sleepy and any(now.scheduled.values()) else ""
         delay_s = spec.scale_down_delay_s
         if delay_s is None:  # outlast the lulls that this traffic has shown, and a start-up that a shrink would waste
             delay_s = max(constants.IDLE_S, 2 * (workload.startup_s or 0.0), 1.5 * now.history.longest_lull_s())
@@ -216,7 +219,7 @@ def _notes(now: SizingInput, proposals: dict[WorkloadId, Proposal], needs: dict[
         if curve and each > curve.seen_per_s * math.exp(constants.CAPACITY_DOUBT):
             yield Cause(
                 Reason.EXTRAPOLATING,
-                f"each {key} replica would get {each:.3g} requests/s; {curve.seen_per_s:.3g} were seen",
+                f"each {key} replica would get {number(each)} requests/s; {number(curve.seen_per_s)} were seen",
             )
     traffic = now.snapshot.readings.traffic
     if now.policy.spec.scale_to_zero and now.evidence.grade is Grade.IDLE and not traffic.counted_at_frontend:

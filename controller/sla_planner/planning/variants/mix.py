@@ -23,7 +23,8 @@ from sla_planner.planning.sizing.needs import Need, SizingInput
 from sla_planner.planning.sizing.proposals import Sizing
 from sla_planner.planning.snapshot import known
 from sla_planner.planning.variants.members import Member, VariantState
-from sla_planner.policy import WorkloadId
+from sla_planner.policy import Mode, WorkloadId
+from sla_planner.words import number
 
 _MAX_COUNTS = 24  # of one variant in one round of the search
 _FORBIDDEN = 1e6  # in dearest replicas
@@ -223,7 +224,7 @@ def _by_model(now: SizingInput, sizing: Sizing, members: list[Member], regret: E
     ideal = mixes.best(counts, low, most) if (high < most).any() else counts
     named = " and ".join(f"{n:.0f} {one.key.variant}" for n, one in zip(counts, members, strict=True) if n) or "none"
     misses = min(float(mixes.misses(counts, forecast_per_s)), 1.0)
-    detail = f"{forecast_per_s:.3g} requests/s expected; {named} would miss on {misses:.1%} of them"
+    detail = f"{number(forecast_per_s)} requests/s expected; {named} would miss on {misses:.1%} of them"
     plan = _Plan(counts, ideal, Reason.CHEAPEST_MIX, detail, mixes=mixes, forecast_per_s=forecast_per_s, regret=regret)
     if gpus < math.inf and (wanted := mixes.grown(counts, high, math.inf)) @ mixes.gpus > gpus:
         plan.unbudgeted = wanted - counts
@@ -291,6 +292,8 @@ def _add_trials(now: SizingInput, members: list[Member], plan: _Plan) -> None:
     for index, one in enumerate(members):
         if one.planned and not one.model.curve and one.state.trial_s is None:
             plan.trials[index] = one.present
+    if now.policy.spec.mode is Mode.DRY_RUN:  # an imagined replica cannot be measured
+        return
     attainment = now.error_budget.attainment()
     spent = attainment is not None and attainment.estimate <= now.policy.spec.objective.attainment
     room = not spent or not any(one.capacity_per_s for one in members)

@@ -105,7 +105,7 @@ def _inferred(source: Source, counted: RequestRates, window_s: float) -> Request
     """Arrivals are the requests that passed some point, plus the growth of those that have not reached it yet.
 
     The points are the response, the first token and the finish. Each misses some requests, so a later estimate
-    replaces an earlier one if it is clearly higher. Requests that arrived and are not accounted for were aborted.
+    replaces an earlier one if it is clearly higher. If clearly more arrived than are accounted for, they aborted.
     """
     growth = source.total(Measure.BACKLOG_GROWTH)
     dispatches = _less(source.total(Measure.DISPATCHES), counted.client_errors)
@@ -125,10 +125,15 @@ def _inferred(source: Source, counted: RequestRates, window_s: float) -> Request
         return counted
     estimates = [*with_aborts, accounted]
     best = counted.arrivals if isinstance(counted.arrivals, float) else estimates[0]
-    for other in estimates:
-        if other > best + _SLACK_SHARE * abs(best) + _SLACK_REQUESTS / window_s or best <= 0 < other:
-            best = other
-    aborted = _or_zero(counted.aborted) + max(0.0, round(best - accounted, 9)) if with_aborts else counted.aborted
+
+    def is_above(rate: float, other: float) -> bool:
+        return rate > other + _SLACK_SHARE * abs(other) + _SLACK_REQUESTS / window_s
+
+    for estimate in estimates:
+        if is_above(estimate, best) or best <= 0 < estimate:
+            best = estimate
+    unaccounted = best - max(accounted, 0.0) if is_above(best, max(accounted, 0.0)) else 0.0
+    aborted = _or_zero(counted.aborted) + unaccounted if with_aborts else counted.aborted
     return counted._replace(arrivals=max(0.0, best), aborted=aborted)
 
 
