@@ -2,6 +2,9 @@
 
 import json
 
+from click.testing import CliRunner
+
+from sla_planner.cli import main
 from sla_planner.records.replay import replay
 from tests.kube.objects import planner_events
 from tests.stack import Prometheus, wait_for
@@ -22,6 +25,7 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
     ):
         planner.wait_for_fallback("")
         assert planner.get("/readyz").ok
+        prometheus.set_targets([(planner.url.removeprefix("http://"), {"pod": "planner-0"})], group="planner")
 
         serving.rate_per_s = 36
         wait_for(lambda: min(serving.replicas()) >= 3 and serving.replicas()[1] >= 4, "both components to grow")
@@ -41,6 +45,13 @@ def test_replicas_follow_the_load_and_hold_when_prometheus_stops(cluster, namesp
             lambda: planner.gauge("correction_factor", component="decode", latency="itl") > max(before, 1) + 0.08,
             "the correction factor to rise",
         )
+
+        explained = CliRunner().invoke(
+            main, ["explain", "--prometheus-url", prometheus.url, "--since", "10m", "--json"]
+        )
+        moments = json.loads(explained.stdout)["timeline"]
+        assert max(one["components"]["decode"]["desired"] for one in moments) >= 4
+        assert max(one["arrivals_per_s"] or 0 for one in moments) > 25
 
         prometheus.stop()
         planner.wait_for_fallback("PrometheusUnreachable")

@@ -33,7 +33,7 @@ def _amount(text: str) -> float:
     return float(text.removesuffix("x"))
 
 
-def _report_path(text: str) -> Path:
+def report_path(text: str) -> Path:
     """Refuse now what would otherwise fail, or overwrite an input, only after the whole run."""
     path = Path(text)
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
@@ -46,7 +46,7 @@ def _report_path(text: str) -> Path:
 _output_options = together(
     option("gpu-price", "Dollars for a GPU-hour, to show money too.", type=_price, metavar="PRICE"),
     option("json", "Print the result as JSON.", is_flag=True),
-    option("report", "Also write a self-contained HTML report.", type=_report_path, metavar="FILE"),
+    option("report", "Also write a self-contained HTML report.", type=report_path, metavar="FILE"),
 )
 _history_options = together(
     option("name", "Which policy, where the file holds several.", metavar="[NAMESPACE/]NAME"),

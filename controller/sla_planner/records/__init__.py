@@ -1,1 +1,1 @@
-"""Decisions with their inputs: kept in a file, decided again, and explained."""
+"""Decisions with their inputs: kept in a file or read back from gauges, decided again, and explained."""

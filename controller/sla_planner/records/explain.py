@@ -39,7 +39,7 @@ def fetch_records(url: str, policy: str | None) -> list[Record]:
     if not keys:
         raise PlannerError(f"the planner at {shown} has made no decision yet; check its log, and that it has a policy")
     records = []
-    for key in _choose(keys, policy, f"the planner at {shown}"):
+    for key in choose(keys, policy, f"the planner at {shown}"):
         try:
             records.append(decode_record(_get(f"{base}/decisions/{key}", shown))[0])
         except InputError as error:
@@ -53,7 +53,7 @@ def find_records(path: Path, policy: str | None, at_s: float) -> list[Record]:
     last = {record.policy.key: record for record in records if record.decision.time_s < at_s + 1}
     if not last:
         raise PlannerError(f"{path} starts after that time; earlier decisions may be in {path}.1")
-    return [last[key] for key in _choose(last, policy, str(path))]
+    return [last[key] for key in choose(last, policy, str(path))]
 
 
 def _address(url: str) -> tuple[str, str]:
@@ -68,7 +68,7 @@ def _address(url: str) -> tuple[str, str]:
     return parts.geturl().rstrip("/"), f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
-def _choose(keys: Collection[str], policy: str | None, source: str) -> list[str]:
+def choose(keys: Collection[str], policy: str | None, source: str) -> list[str]:
     chosen = sorted(key for key in keys if policy in (None, key, key.partition("/")[2]))
     if not chosen:
         raise PlannerError(f"{source} has no decision for {quoted(policy or '')}; it has {', '.join(sorted(keys))}")

@@ -18,6 +18,7 @@ from sla_planner.telemetry.readings.source import REQUEST_COUNT, SUM, TOKEN_COUN
 METRIC_LABEL = "sla_metric"
 TARGET_LABEL = "sla_target"
 NATIVE_LABEL = "sla_native"  # on a native histogram: whether it counts requests or tokens
+OWN_LABELS = ("component", "reason", "mode", "gpu_pool")  # those in which one planner's series of a policy differ
 _SCRAPED_LABEL = "sla_scraped"
 _PORT_LABEL = "sla_port"
 
@@ -140,6 +141,36 @@ def in_charge(policies: Collection[Policy], scope: str) -> str:
         f"unless on (policy_namespace, policy) (sla_planner_paused{{{scope}}} == 1 "
         f"or sla_planner_limited_by{{{scope},{blocked}}})"
     )
+
+
+def planned_policies(scope: str, span_s: float) -> str:
+    reported = f"last_over_time({select('sla_planner_fallback_active', scope)}{_range(span_s)})"
+    return f"count by (policy_namespace, policy) ({reported})"
+
+
+def of_policy(key: str, scope: str) -> str:
+    namespace, _, name = key.partition("/")
+    return all_of(_one_of("policy_namespace", [namespace]), _one_of("policy", [name]), scope)
+
+
+def decision_times(scope: str) -> str:
+    """When each planner last decided; for one that could not, when it last said so."""
+    return f"{in_last_scrape('decision_timestamp_seconds', scope)} or {_scraped_at(scope)}"
+
+
+def in_last_scrape(gauge: str, scope: str) -> str:
+    """One of the planner's series. In a store without staleness markers, one that has ended would linger."""
+    series, ignored = select(f"sla_planner_{gauge}", scope), ",".join(OWN_LABELS)
+    return f"({series} and (timestamp({series}) >= ignoring({ignored}) group_left() {_scraped_at(scope)}))"
+
+
+def _scraped_at(scope: str) -> str:
+    return f"timestamp({select('sla_planner_fallback_active', scope)})"
+
+
+def mean_arrivals(scope: str, span_s: float) -> str:
+    samples = select("sla_planner_arrival_requests_per_second", scope) + _range(span_s)
+    return f"sum(sum_over_time({samples})) / sum(count_over_time({samples}))"
 
 
 def sample_spacing(presence: str, scope: str) -> str:
