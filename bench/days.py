@@ -22,12 +22,13 @@ import numpy as np
 
 from sla_planner.planning import Snapshot, State, Workload, history_spans, warm_start, with_rules
 from sla_planner.policy import Mode, parse_policy
+from sla_planner.simulation.demo import DEMO_GPUS, DEMO_PROFILE
 from sla_planner.simulation.fleet.interface import Counters, Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.outcome import Outcome
 from sla_planner.simulation.rivals import Rivals
-from sla_planner.simulation.run import Outcome, no_progress, run_planner
+from sla_planner.simulation.run import no_progress, run_planner
 from sla_planner.simulation.setup import Setup
-from sla_planner.simulation.simulate import DEMO_GPUS, DEMO_PROFILE
 from sla_planner.simulation.traffic.demand import Trace, generate_trace, poisson_arrivals_s
 from sla_planner.telemetry.readings.scrapes import ScrapeReader
 from sla_planner.words import duration, percent

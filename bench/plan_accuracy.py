@@ -19,7 +19,7 @@ from sla_planner.simulation.capacity import Answer, Capacity, plan
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress, run
-from sla_planner.simulation.traffic.demand import Demand, generate_trace, poisson_arrivals_s
+from sla_planner.simulation.traffic.demand import generate_trace, poisson_arrivals_s
 from tests.simulation.histories import calibration_of
 from tests.simulation.small import setup_of
 
@@ -45,7 +45,7 @@ def check(name, kind, aggregated, from_history, rng):
         capacity = Capacity.of_history(calibration_of(setup, fleets[0], ran), no_progress)
     else:
         profiles = dict.fromkeys(setup.workloads, profile_of(name))
-        capacity = Capacity.of_profiles(profiles, Demand.steady(rate, *lengths), no_progress)
+        capacity = Capacity.of_profiles(profiles, rate, *lengths, no_progress)
     data = plan(capacity, setup, times=[2], rates_per_s=[], gpu_budgets=[]).data
     *traffic, most = (Answer(**fields) for fields in data["traffic"] + data["limits"])
     pairs = [(answer.gpus, sum(counts.values())) for answer, counts in zip(traffic, true, strict=True)]

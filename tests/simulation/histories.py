@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sla_planner.planning import Snapshot, Workload
+from sla_planner.planning.latency.forms import LOAD_COLUMNS, REQUESTS, mix_of
+from sla_planner.planning.latency.model import MissCurve
+from sla_planner.planning.sizing.fluid import Knee
 from sla_planner.policy import Role
-from sla_planner.simulation.backtest import backtest
-from sla_planner.simulation.calibration import calibrate
+from sla_planner.simulation.backtest import backtest, calibrated
 from sla_planner.simulation.fleet.interface import Counters, Hardware
+from sla_planner.simulation.fleet.service import Replica, Service
 from sla_planner.simulation.run import no_progress
 from sla_planner.simulation.traffic.demand import Trace, generate_trace, poisson_arrivals_s
 from sla_planner.simulation.traffic.recorded import Recording
@@ -28,6 +31,21 @@ def daily_trace(days, peak_per_s, input_tokens, output_tokens):
     return generate_trace(rng, poisson_arrivals_s(rng, rates_per_s), input_tokens, output_tokens)
 
 
+def fluid_service(requests_per_s, replicas=8, first=0):
+    """Each minute's rate, on replicas that are full at 1 request a second and miss 5% at about 0.65."""
+    knee, loads = Knee(capacity=1, knee=0.9, steepness=10, pooling=0.5, floor=0.002), np.geomspace(0.02, 2.5)
+    curve = MissCurve(loads, knee.floor + knee.avoidable(loads, 8), 1, 1, np.eye(LOAD_COLUMNS)[REQUESTS])
+    minutes, replica = len(requests_per_s), {Role.AGGREGATED: Replica(curve, knee, lifetime_s=10)}
+    traffic, ran = np.outer(requests_per_s, mix_of(1000, 100)), {Role.AGGREGATED: np.full(minutes, float(replicas))}
+    return Service(1_750_032_000, traffic, np.ones(minutes, dtype=bool), first, replica, ran)
+
+
+def daily_rates(days, peak_per_s=6):
+    """A rate for each minute, with Poisson noise. It falls to a fifth of the peak at midnight."""
+    shape = 0.6 - 0.4 * np.cos(2 * np.pi * np.arange(round(days * 1440)) / 1440)
+    return np.random.default_rng(0).poisson(60 * peak_per_s * shape) / 60
+
+
 def scraped(fleet, replicas):
     """The snapshots of a fixed fleet, with no Prometheus. The last interval drains the fleet, so it is left out."""
     counters, reader, snapshots = Counters(fleet.hardware), ScrapeReader(fleet.interval_s, fleet.interval_s), []
@@ -41,12 +59,12 @@ def scraped(fleet, replicas):
 
 
 def calibration_of(setup, fleet, replicas):
-    return calibrate(setup.policy, Recording(setup.policy, scraped(fleet, replicas), fleet.interval_s), no_progress)
+    return calibrated(setup, Recording(setup.policy, scraped(fleet, replicas)), no_progress)
 
 
 def backtest_of(setup, fleet, replicas):
     """What `backtest` makes of a fixed fleet's metrics."""
-    return backtest(setup, calibration_of(setup, fleet, replicas), no_progress)
+    return backtest(calibration_of(setup, fleet, replicas), no_progress)
 
 
 @dataclass(frozen=True)

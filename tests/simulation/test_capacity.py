@@ -115,6 +115,7 @@ def test_an_objective_that_nothing_meets_is_the_verdict(tmp_path):
         (["--profile", "demo", *OBJECTIVE], "--rate, --input-tokens and --output-tokens"),
         (["--profile", "demo", *TRAFFIC], "--ttft, --itl or --e2e"),
         (["--input-tokens", 5], "need --profile"),
+        (["--profile", "demo", *TRAFFIC, *OBJECTIVE, "--startup", "10s"], "--startup needs a history"),
         (["--times", "nan"], "not a number from"),
     ],
 )

@@ -43,3 +43,10 @@ def test_the_outage_raises_the_flag_and_holds_the_replicas(result):
 
 def test_slower_gpus_raise_the_correction_factor(result):
     assert max(during(result, "itl_correction", 18, 19)) > 1.05 > max(during(result, "itl_correction", 14, 18))
+
+
+def test_it_reviews_an_invented_fleet(result):
+    *judged, unscraped = result["models"]
+    assert all(model["planner"]["attainment"] >= 0.95 for model in judged)
+    assert result["totals"]["saved_cost"] == pytest.approx(sum(model["saved_cost"] for model in judged), abs=0.1)
+    assert (judged[0]["obstacles"][0]["kind"], unscraped["obstacles"][0]["kind"]) == ("IdleAtNight", "NoMetrics")

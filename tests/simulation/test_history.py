@@ -11,11 +11,13 @@ from click.testing import CliRunner
 from sla_planner.cli import main
 from sla_planner.errors import PlannerError
 from sla_planner.policy import load_policies
-from sla_planner.simulation.backtest import read_calibrated
+from sla_planner.simulation.backtest import backtest as backtest_calibrated
+from sla_planner.simulation.backtest import calibrated, read_recording
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
+from sla_planner.simulation.setup import Setup
 from sla_planner.simulation.traffic.demand import Trace
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.prometheus.client import Client
@@ -168,6 +170,11 @@ def test_a_cluster_gives_the_gpu_count(recorded, tmp_path, cluster):
     assert result_of(outcome)["actual"]["peak_gpus"] == 4 * 8
 
 
+def between(trace, from_h, until_h):
+    kept = (trace.arrival_s > from_h * HOUR_S) & (trace.arrival_s < until_h * HOUR_S)
+    return Trace(trace.arrival_s[kept] - from_h * HOUR_S, trace.input_tokens[kept], trace.output_tokens[kept])
+
+
 def true_fleet(deployment, trace, near):
     setup = setup_of(AGGREGATED in deployment.replicas, ttft_s=deployment.ttft_s, itl_s=deployment.itl_s)
     fleet = RequestFleet(trace, dict.fromkeys(setup.workloads, deployment.hardware), SCRAPE_S)
@@ -177,9 +184,7 @@ def true_fleet(deployment, trace, near):
 def test_a_plan_for_more_traffic_is_within_a_replica_or_a_tenth_of_the_truth(recorded, tmp_path):
     policy = OVERSIZED.write_policy(tmp_path, costPerHour=10)
     result = result_of(backtest(recorded, policy, "--json", "--times", "3x", since_h=3, command="plan"))
-    tripled = daily_trace(17 / 24, 3, 2000, 400)
-    later = tripled.arrival_s > 14 * HOUR_S
-    tripled = Trace(tripled.arrival_s[later] - 14 * HOUR_S, tripled.input_tokens[later], tripled.output_tokens[later])
+    tripled = between(daily_trace(17 / 24, 3, 2000, 400), 14, 17)
     answer, (present,) = result["traffic"][1], result["limits"]
     replicas = sum(answer["replicas"].values())
     assert replicas == pytest.approx(sum(true_fleet(OVERSIZED, tripled, answer["replicas"]).values()), abs=1, rel=0.1)
@@ -187,6 +192,30 @@ def test_a_plan_for_more_traffic_is_within_a_replica_or_a_tenth_of_the_truth(rec
     assert present["replicas"] == OVERSIZED.replicas
     assert present["extrapolated"]
     assert result["traffic"][0]["requests_per_s"] < present["requests_per_s"] < answer["requests_per_s"]
+
+
+def test_a_plan_prices_the_planner_first_and_a_faster_start_up(recorded, tmp_path):
+    policy = OVERSIZED.write_policy(tmp_path, costPerHour=10, startupTime="20m")
+    result = result_of(backtest(recorded, policy, "--json", "--startup", "15s", since_h=10, command="plan"))
+    now, doubled = result["traffic"]
+    assert result["actual"]["monthly_cost"] == 730 * 10 * 12
+    assert now["planner"]["monthly_cost"] < doubled["planner"]["monthly_cost"]
+    assert result["verdict"].index("the planner costs $") < result["verdict"].index("a fixed fleet costs $")
+    assert f"peaks at {now['planner']['peak_gpus']} GPUs" in result["verdict"]
+    slow, fast = (answer["planner"]["monthly_cost"] for answer in result["startup"])
+    assert fast < slow == now["planner"]["monthly_cost"]
+    assert "Starting in 15 s saves $" in result["verdict"]
+    for name in ("ttft", "itl", "attainment"):
+        costs = [answer["monthly_cost"] for answer in result["curves"][name] if answer["replicas"]]
+        assert costs == sorted(costs, reverse=True)
+        assert costs[0] > costs[-1]
+
+
+def test_the_present_fleet_of_a_plan_is_the_peak_and_not_the_last_count(recorded, tmp_path):
+    result = result_of(
+        backtest(recorded, CHANGING.write_policy(tmp_path), "--json", since_h=1.5, until_h=2.05, command="plan")
+    )
+    assert (result["limits"][0]["question"], result["limits"][0]["gpus"]) == ("Present fleet at its peak", 5 * 4)
 
 
 def test_simulate_can_use_the_hardware_learned_from_the_history(recorded, tmp_path):
@@ -200,16 +229,23 @@ def test_simulate_can_use_the_hardware_learned_from_the_history(recorded, tmp_pa
     assert abs(sum(found.values()) - sum(true_fleet(OVERSIZED, trace, found).values())) <= 1
 
 
-def test_the_history_before_a_rollout_is_left_out_and_that_is_told(recorded, tmp_path):
-    (policy,) = load_policies(UNDERSIZED.write_policy(tmp_path))
-    rollout_s, client = START_S + HOUR_S / 2, Client(Connection(recorded[0].url))
-    subject = Subject(policy, template_since_s={AGGREGATED: rollout_s})
-    calibration = read_calibrated(client, subject, START_S, START_S + HOUR_S, no_progress)
-    assert calibration.history.start_s == pytest.approx(rollout_s, abs=2 * SCRAPE_S)
-    assert calibration.warnings[0].startswith("A rollout ended at")
+def test_across_a_rollout_only_the_new_pods_are_learned_and_judged(recorded, tmp_path):
+    (policy,) = load_policies(CHANGING.write_policy(tmp_path))
+    rollout_s, end_s, client = START_S + 2.1 * HOUR_S, START_S + 3.5 * HOUR_S, Client(Connection(recorded[0].url))
+    history = read_recording(
+        client, Subject(policy, template_since_s={AGGREGATED: rollout_s}), START_S, end_s, no_progress
+    )
+    result = backtest_calibrated(calibrated(Setup(policy), history, no_progress), no_progress).report()
+    assert result.data["start_unix_s"] == pytest.approx(rollout_s, abs=2 * SCRAPE_S)
+    found, slowed = result.data["fixed"]["peak_replicas"], replace(CHANGING, hardware=Hardware(slower(SLOW, 2, 2)))
+    true = true_fleet(slowed, between(CHANGING.trace, 2.1, 3.5), found)
+    assert found[AGGREGATED] == pytest.approx(true[AGGREGATED], abs=1)
+    assert result.data["planner"]["meets_objective"]
+    (note,) = (warning for warning in result.warnings if not warning.startswith("The planner loads"))
+    assert note.startswith("A rollout ended at")  # neither a poor fit, nor a cold start: the earlier load is known
     after_the_data = Subject(policy, template_since_s={AGGREGATED: START_S + 9 * HOUR_S})
     with pytest.raises(PlannerError, match="so the history before it is left out"):
-        read_calibrated(client, after_the_data, START_S, START_S + 10 * HOUR_S, no_progress)
+        read_recording(client, after_the_data, START_S, START_S + 10 * HOUR_S, no_progress)
 
 
 def test_a_selector_that_matches_nothing_is_reported_with_what_exists(recorded, tmp_path):

@@ -1,14 +1,14 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
 
-from sla_planner.simulation.fleet.flow import FlowFleet
 from sla_planner.simulation.fleet.interface import Finished, Gauges, Period
 from sla_planner.simulation.fleet.requests import RequestFleet
-from sla_planner.simulation.rivals import Hpa, HpaMetric, Rivals
+from sla_planner.simulation.rivals import Hpa, HpaMetric, Rivals, run_fixed
 from sla_planner.simulation.run import no_progress, run
-from sla_planner.simulation.traffic.demand import Demand
+from tests.simulation.histories import daily_rates, fluid_service
 from tests.simulation.small import AGGREGATED, DECODE, HARDWARE, PREFILL, aggregated, poisson_trace, setup_of
 
 
@@ -30,7 +30,7 @@ def test_the_hpa_has_a_tolerance_a_growth_limit_and_a_five_minute_memory():
 def test_the_fixed_fleet_found_is_the_cheapest_of_all(rate, ttft_s, itl_s, guided):
     trace, setup = poisson_trace((60, rate / 2), (60, rate)), setup_of(ttft_s=ttft_s, itl_s=itl_s)
     service = RequestFleet(trace, dict.fromkeys(setup.workloads, HARDWARE), 15)
-    guide = FlowFleet(Demand.of(trace, 15), dict.fromkeys(setup.workloads, HARDWARE)) if guided else None
+    guide = replace(service, trace=trace.abridged(15, 2)) if guided else None
     best = Rivals(setup, service, no_progress, guide).best_fixed()
     assert best.attainment >= 0.95
     total = best.peak_gpus
@@ -60,3 +60,16 @@ def test_the_tuned_hpa_passes_and_beats_the_fixed_fleet_on_a_slow_swell():
     hpa = rivals.tuned_hpa(fixed.peak_replicas, fixed.peak_replicas)
     assert hpa.attainment >= 0.95
     assert hpa.gpu_hours < 0.85 * fixed.gpu_hours
+
+
+def test_on_the_fluid_fleet_both_rivals_pass_on_the_busiest_day_too():
+    rates = daily_rates(3) * np.repeat([1, 1.5, 1], 1440)
+    setup, service = setup_of(aggregated=True, ttft_s=1), fluid_service(rates)
+    rivals = Rivals(setup, service, no_progress)
+    fixed = rivals.best_fixed()
+    smaller = run_fixed(setup, service, {AGGREGATED: fixed.peak_gpus - 1})
+    assert fixed.worst >= 0.95 > smaller.worst
+    assert smaller.attainment > 0.95
+    hpa = rivals.tuned_hpa(fixed.peak_replicas, fixed.peak_replicas)
+    assert hpa.meets
+    assert hpa.gpu_hours < 0.7 * fixed.gpu_hours

@@ -7,13 +7,12 @@ from click.testing import CliRunner
 
 from sla_planner.cli import main
 from sla_planner.policy import WorkloadId, parse_policy
-from sla_planner.simulation.fleet.flow import FlowFleet
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet, Router
-from sla_planner.simulation.rivals import Rivals
+from sla_planner.simulation.fleet.steady import SteadyFleet, SteadyReplica
+from sla_planner.simulation.rivals import Rivals, run_fixed
 from sla_planner.simulation.run import no_progress, run
 from sla_planner.simulation.setup import Setup
-from sla_planner.simulation.traffic.demand import Demand
 from tests.simulation.histories import backtest_of
 from tests.simulation.small import AGGREGATED, HARDWARE, PROFILE, poisson_trace, slower, write_trace
 
@@ -47,10 +46,13 @@ def test_no_mix_is_cheaper_than_the_fixed_fleet_found(most_slow, router):
 
 def test_both_fleets_agree_that_the_slow_variant_misses_first_under_round_robin():
     trace, mix = poisson_trace((900, 10)), {FAST: 2, SLOW: 3}
-    fleets = RequestFleet(trace, BOTH, 60), FlowFleet(Demand.of(trace, 60), BOTH)
-    exact, flow = (run(setup_with(3), fleet, mix).attainment for fleet in fleets)
+    fleets = (
+        RequestFleet(trace, BOTH, 60),
+        SteadyFleet({key: SteadyReplica(key, BOTH[key], 1000, 100) for key in BOTH}, 10),
+    )
+    exact, steady = (run_fixed(setup_with(3), fleet, mix).attainment for fleet in fleets)
     assert 0.5 < exact < 0.95
-    assert flow == pytest.approx(exact, abs=0.05)
+    assert steady == pytest.approx(exact, abs=0.05)
 
 
 @pytest.mark.slow
@@ -60,6 +62,7 @@ def test_a_backtest_learns_each_variant_and_finds_the_cheapest_mix():
     true = Rivals(setup, fleet, no_progress).best_fixed().peak_replicas
     assert result.options["fixed"].peak_replicas == pytest.approx(true, abs=1)
     assert result.options["actual"].cost == pytest.approx((3 * 9 + 4 * 2) * 900 / 3600, rel=0.02)
+    assert result.options["planner"].meets
     assert " for $" in result.report().verdict
 
 

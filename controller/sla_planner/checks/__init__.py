@@ -1,4 +1,4 @@
-"""The read-only commands: `doctor` checks a policy, and `init` drafts one from what is running."""
+"""Reading a cluster: `doctor` checks a policy, `init` drafts one, and `review` finds every model."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -208,17 +208,25 @@ def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: C
         namespace = namespace or cluster.namespace
         cluster.version()  # an unreachable server fails here at once; the survey would wait for its deadline
         workloads = cluster.survey(namespace)
-    serving = discover(Telemetry(prometheus).querier(now_s), namespace)
-    groups, unpaired = _group_by_model(list(_find_workers(workloads, serving)))
+    groups, unpaired = find_models(workloads, namespace, prometheus, now_s)
     if not groups:
         raise PlannerError(_nothing_found(namespace, workloads, unpaired))
-    documents, names = [], set[str]()
-    for group in groups:
-        name = _unique_name(group, names)
-        history = _read_history(Telemetry(prometheus), name, namespace, group, now_s)
-        documents.append("\n".join(map(printable, _lines(name, namespace, group, history))))
+    names = set[str]()
+    documents = [draft_of(unique_name(group, names), namespace, group, prometheus, now_s) for group in groups]
     left_out = [f"# Left out: {each.name} does prefill, but has no decode workload." for each in unpaired]
     return "\n".join([*left_out, *_variant_hints(groups), "\n---\n".join(documents)])
+
+
+def find_models(
+    workloads: Sequence[Observed], namespace: str, prometheus: Connection, now_s: float
+) -> tuple[list[dict[Role, Worker]], list[Worker]]:
+    serving = discover(Telemetry(prometheus).querier(now_s), namespace)
+    return _group_by_model(list(_find_workers(workloads, serving)))
+
+
+def draft_of(name: str, namespace: str, group: dict[Role, Worker], prometheus: Connection, now_s: float) -> str:
+    history = _read_history(Telemetry(prometheus), name, namespace, group, now_s)
+    return "\n".join(map(printable, _lines(name, namespace, group, history)))
 
 
 def _variant_hints(groups: Sequence[dict[Role, Worker]]) -> Iterator[str]:
@@ -240,7 +248,7 @@ def _nothing_found(namespace: str, workloads: list[Observed], unpaired: list[Wor
     )
 
 
-def _unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
+def unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
     """`llama` for `llama-prefill` and `llama-decode`."""
     names = [worker.observed.target.ref.name for worker in group.values()]
     shared = "-".join(commonprefix([name.split("-") for name in names]))  # noqa: RUF071

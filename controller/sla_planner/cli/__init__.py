@@ -27,6 +27,6 @@ def main() -> None:
     """Scale LLM replicas to meet a latency objective on few GPUs."""
 
 
-_ON_A_CLUSTER = (run.run, checks.init, checks.doctor, records.explain, records.replay)
+_ON_A_CLUSTER = (studies.review, run.run, checks.init, checks.doctor, records.explain, records.replay)
 for _command in (*_ON_A_CLUSTER, studies.demo, studies.backtest, studies.simulate, studies.plan):
     main.add_command(_command)

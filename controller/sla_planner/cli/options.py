@@ -54,7 +54,7 @@ kubeconfig_option = option(
 )
 
 
-def _namespace(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+def parse_namespace(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
     if name and not re.fullmatch("[-a-z0-9]{1,63}", name):
         raise click.BadParameter("a namespace has only lower-case letters, digits and '-'")
     return name
@@ -64,7 +64,7 @@ namespace_option = option(
     "namespace",
     "Where the model is served. By default, the namespace of the kubeconfig's context.",
     "-n",
-    callback=_namespace,
+    callback=parse_namespace,
     metavar="NAME",
 )
 

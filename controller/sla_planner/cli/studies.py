@@ -1,4 +1,4 @@
-"""`demo`, `backtest`, `simulate` and `plan`: the planner on a simulated fleet. `study_runs` carries them out."""
+"""`review`, `demo`, `backtest`, `simulate` and `plan`, which `study_runs` carries out on a simulated fleet."""
 
 import os
 import re
@@ -7,7 +7,16 @@ from typing import Any
 
 import click
 
-from sla_planner.cli.options import EXISTING_FILE, FILE, Duration, connection_options, option, together
+from sla_planner.cli.options import (
+    EXISTING_FILE,
+    FILE,
+    Duration,
+    connection_options,
+    kubeconfig_option,
+    option,
+    parse_namespace,
+    together,
+)
 from sla_planner.words import quoted
 
 _TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M%z", "%Y-%m-%dT%H:%M:%S%z"])
@@ -48,10 +57,13 @@ _output_options = together(
     option("json", "Print the result as JSON.", is_flag=True),
     option("report", "Also write a self-contained HTML report.", type=report_path, metavar="FILE"),
 )
-_history_options = together(
-    option("name", "Which policy, where the file holds several.", metavar="[NAMESPACE/]NAME"),
+_period_options = together(
     option("since", "How much history to use.", default="7d", type=Duration("1m", "35d")),
     option("until", "Where it ends, such as 2025-06-01T12:00, in UTC. By default, now.", type=_TIME, metavar="TIME"),
+)
+_history_options = together(
+    option("name", "Which policy, where the file holds several.", metavar="[NAMESPACE/]NAME"),
+    _period_options,
     option("kubeconfig", "Read GPU counts and start-up times from here. By default, $KUBECONFIG.", type=EXISTING_FILE),
 )
 _hardware_options = together(
@@ -69,9 +81,30 @@ _hardware_options = together(
 
 
 @click.command()
+@option("namespace", "Review only this namespace. By default, all.", "-n", callback=parse_namespace, metavar="NAME")
+@option("policy", "Policies to use in place of applied or drafted ones.", type=FILE)
+@_period_options
+@kubeconfig_option
+@connection_options(required=True)
+@_output_options
+@option("csv", "Print a row for each model, for a spreadsheet.", is_flag=True)
+def review(**given: Any) -> None:
+    """See what every served model cost, and what the planner would have saved.
+
+    Finds the models in the cluster, and backtests each against its SLAPolicy, or against limits that its recent traffic
+    met. It needs no policy and nothing installed, and changes nothing.
+    """
+    if given["json"] and given["csv"]:
+        raise click.UsageError("give --json or --csv, not both")
+    from sla_planner.cli.study_runs import review_report, show
+
+    show(review_report, given)
+
+
+@click.command()
 @_output_options
 def demo(**given: Any) -> None:
-    """Watch the planner run a simulated day. No cluster is needed."""
+    """Review an invented fleet, and watch the planner run a simulated day. No cluster is needed."""
     from sla_planner.cli.study_runs import demo_report, show
 
     show(demo_report, given)
@@ -119,14 +152,16 @@ def simulate(**given: Any) -> None:
 @option("times", "Size for N times the traffic. Repeatable. [default: 2]", type=_amount, multiple=True, metavar="N")
 @option("rate", "Size for N requests a second, on average. Repeatable.", type=_amount, multiple=True, metavar="N")
 @option("gpus", "Find the most traffic that this many GPUs hold. Repeatable.", type=_GPUS, multiple=True)
+@option("startup", "Price this start-up time too. Repeatable.", "startups_s", type=Duration("0s", "2h"), multiple=True)
 @option("input-tokens", "With --profile: the mean length of a prompt.", type=_TOKENS)
 @option("output-tokens", "With --profile: the mean length of an answer.", type=_TOKENS)
 @_hardware_options
 @_output_options
 def plan(**given: Any) -> None:
-    """Answer a capacity review: what more traffic or another objective would cost.
+    """Answer a capacity review: what more traffic, another objective or a faster start-up would cost.
 
-    Works from a policy's history in Prometheus. With --profile it takes a steady load instead, at the first --rate.
+    Works from a policy's history in Prometheus, and prices the planner's fleet beside a fixed one. With --profile
+    it takes a steady load instead, at the first --rate.
     """
     from sla_planner.cli.study_runs import plan_report, show
 

@@ -1,12 +1,14 @@
-"""Turns the options of `demo`, `backtest`, `simulate` and `plan` into a study, and prints its report."""
+"""Turns the options of `review`, `demo`, `backtest`, `simulate` and `plan` into a study, and prints its report."""
 
 import os
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 from click.core import ParameterSource
@@ -14,25 +16,32 @@ from rich.console import Console
 
 from sla_planner.cli.options import connection_of
 from sla_planner.errors import InputError, PlannerError
-from sla_planner.planning import Profile
+from sla_planner.planning import Missing, Profile
 from sla_planner.policy import Role, WorkloadId, load_policies
 from sla_planner.profiles import load_profile
 from sla_planner.report import Report
 from sla_planner.report.html import write_html
 from sla_planner.report.terminal import print_report, progress_bar
-from sla_planner.simulation.backtest import backtest, read_calibrated
+from sla_planner.simulation.backtest import backtest, calibrated, read_recording
 from sla_planner.simulation.calibration import Calibration
 from sla_planner.simulation.capacity import MAX_REPLICAS, Capacity, plan
+from sla_planner.simulation.demo import DEMO_GPUS, DEMO_PROFILE, demo
 from sla_planner.simulation.fleet.requests import Router
+from sla_planner.simulation.review import Reviewed, review, review_model
 from sla_planner.simulation.run import Progress
 from sla_planner.simulation.setup import Setup
-from sla_planner.simulation.simulate import DEMO_GPUS, DEMO_PROFILE, demo, simulate
-from sla_planner.simulation.traffic.demand import Demand
+from sla_planner.simulation.simulate import simulate
+from sla_planner.simulation.traffic.recorded import NoHistoryError
 from sla_planner.simulation.traffic.trace_files import Columns, read_trace
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.prometheus.client import Client
 
+if TYPE_CHECKING:
+    from sla_planner.checks.served import ServedModel
+    from sla_planner.kube.workloads.observed import Observed
+
 Options: TypeAlias = dict[str, Any]
+_PIPED_WIDTH = 128  # a file or a pager has room for a whole table
 _POLICY_FIELDS = ("ttft_s", "itl_s", "e2e_s", "attainment", "gpus_per_replica", "startup_s", "max_replicas")
 
 
@@ -41,27 +50,78 @@ def show(study: Callable[[Options, Progress], Report], given: Options) -> None:
         report = study(given, progress)
     if given["json"]:
         click.echo(report.to_json())
+    elif given.get("csv"):
+        click.echo(report.to_csv(), nl=False)
     else:
-        print_report(report, Console())
+        print_report(report, Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH))
     if given["report"]:
         write_html(report, given["report"])
         click.echo(f"Wrote {given['report']}", err=True)
 
 
+def review_report(given: Options, progress: Progress) -> Report:
+    from sla_planner.checks.served import namespaces_of, served_in  # slow to import
+    from sla_planner.kube.client.api import KubeError
+
+    policies, prometheus = load_policies(given["policy"]) if given["policy"] else [], connection_of(given)
+    namespaces, warnings = namespaces_of(given["kubeconfig"], given["namespace"])
+    period_s, served = _period_s(given), []
+    for index, namespace in enumerate(namespaces):
+        progress("Finding the models", index / len(namespaces))
+        try:
+            served += list(served_in(namespace, policies, given["kubeconfig"], prometheus, period_s[1]))
+        except KubeError as error:
+            if len(namespaces) == 1:
+                raise
+            warnings.append(f"Namespace {namespace} is left out: {error}")
+    warnings += [
+        f"{each.key} in --policy is in no namespace that was reviewed."
+        for each in policies
+        if each.metadata.namespace not in namespaces
+    ]
+    where = f"namespace {namespaces[0]}" if len(namespaces) == 1 else "the cluster"
+    if not served:
+        fix = "Check --namespace, and that Prometheus scrapes the engines' pods with namespace and pod labels"
+        raise PlannerError("\n".join([f"no workload in {where} runs a known engine. {fix}", *warnings]))
+    client, models = Client(prometheus), []
+    for index, model in enumerate(served, 1):
+        label = f"{model.namespace}/{model.name} ({index} of {len(served)})"
+        own = partial(lambda label, stage, share: progress(f"{label}: {stage}", share), label)
+        models.append(_reviewed(model, given["gpu_price"], client, period_s, own))
+    return review(f"Review of {where}", models, given["since"], warnings)
+
+
+def _reviewed(
+    served: "ServedModel", gpu_price: float | None, client: Client, period_s: tuple[float, float], progress: Progress
+) -> Reviewed:
+    """Whatever goes wrong with one model is that model's reason, and does not stop the rest."""
+    model = Reviewed(served.namespace, served.name, served.origin, reason=served.problem)
+    if not (served.policy and served.workloads):
+        return model
+    try:
+        setup, subject = _as_observed(Setup(served.policy, gpu_price=gpu_price), served.workloads)
+        # A draft's maximum is a guess from a few hours, and nobody's limit.
+        setup = setup.changed(max_replicas=MAX_REPLICAS) if served.origin == "drafted" else setup
+        return review_model(model, setup, read_recording(client, subject, *period_s, progress), progress)
+    except Exception as error:
+        reason = str(error) if isinstance(error, PlannerError) else f"the review failed ({error!r}); please report this"
+        return replace(model, reason=" ".join(reason.split()), no_metrics=isinstance(error, NoHistoryError))
+
+
 def demo_report(given: Options, progress: Progress) -> Report:
-    return demo(given["gpu_price"], progress).report()
+    return demo(given["gpu_price"], progress)
 
 
 def backtest_report(given: Options, progress: Progress) -> Report:
     setup, subject = _from_policy(given)
-    return backtest(setup, _from_history(given, subject, progress), progress).report()
+    return backtest(_from_history(given, setup, subject, progress), progress).report()
 
 
 def simulate_report(given: Options, progress: Progress) -> Report:
     setup, source = _setup_and_source(given)
     columns = Columns(given["time_column"], given["input_column"], given["output_column"], given["time_unit"])
     file = read_trace(given["trace"], columns)
-    timings = _from_history(given, source, progress) if isinstance(source, Subject) else source
+    timings = _from_history(given, setup, source, progress) if isinstance(source, Subject) else source
     return simulate(timings, file, setup, Router(given["router"]), progress).report()
 
 
@@ -71,14 +131,16 @@ def plan_report(given: Options, progress: Progress) -> Report:
         raise click.UsageError("with --profile, give the traffic with --rate, --input-tokens and --output-tokens")
     if not given["profile"] and (any(lengths) or given["aggregated"]):
         raise click.UsageError("--input-tokens, --output-tokens and --aggregated need --profile; a history has its own")
+    if given["profile"] and given["startups_s"]:
+        raise click.UsageError("--startup needs a history; under a profile's steady load no replica is ever started")
     setup, source = _setup_and_source(given)
     if given["gpus"] and setup.has_variants:
         raise click.UsageError("--gpus does not say which type of GPU, and the policy has variants; use --rate")
     if isinstance(source, Subject):
-        capacity = Capacity.of_history(_from_history(given, source, progress), progress)
+        capacity = Capacity.of_history(_from_history(given, setup, source, progress), progress)
     else:
-        capacity, rates = Capacity.of_profiles(source, Demand.steady(rates[0], *lengths), progress), rates[1:]
-    return plan(capacity, setup, given["times"] or (() if rates else (2,)), rates, given["gpus"])
+        capacity, rates = Capacity.of_profiles(source, rates[0], *lengths, progress), rates[1:]
+    return plan(capacity, setup, given["times"] or (() if rates else (2,)), rates, given["gpus"], given["startups_s"])
 
 
 def _setup_and_source(given: Options) -> tuple[Setup, Subject | dict[WorkloadId, Profile]]:
@@ -115,25 +177,35 @@ def _from_policy(given: Options) -> tuple[Setup, Subject]:
     setup = Setup(policy := named[0], gpu_price=given["gpu_price"])
     if not (given["kubeconfig"] or os.environ.get("KUBECONFIG")):
         return setup, Subject(policy)
-    from sla_planner.kube.workloads.cluster import connect, subject_of  # slow to import
-    from sla_planner.kube.workloads.observed import Observed
+    from sla_planner.kube.workloads.cluster import connect  # slow to import
 
     try:
         with connect(given["kubeconfig"]) as cluster:
-            observed, found = cluster.observe([policy])[policy.key], {}
-        for key, part in observed.items():
-            if not isinstance(part, Observed):
-                raise PlannerError(f"cannot read {key}'s workload: {part.detail}. {part.reason.advice}")
-            found[key] = part.workload
+            return _as_observed(setup, cluster.observe([policy])[policy.key])
     except PlannerError as error:
         if given["kubeconfig"]:
             raise
         click.echo(f"Warning: going on without the cluster in $KUBECONFIG: {error}", err=True)
         return setup, Subject(policy)
-    return replace(setup, found=found), subject_of(policy, observed)
 
 
-def _from_history(given: Options, subject: Subject, progress: Progress) -> Calibration:
+def _as_observed(setup: Setup, observed: Mapping[WorkloadId, "Observed | Missing"]) -> tuple[Setup, Subject]:
+    from sla_planner.kube.workloads.cluster import subject_of
+
+    found = {}
+    for key, part in observed.items():
+        if isinstance(part, Missing):
+            raise PlannerError(f"cannot read {key}'s workload: {part.detail}. {part.reason.advice}")
+        found[key] = part.workload
+    return replace(setup, found=found), subject_of(setup.policy, observed)
+
+
+def _period_s(given: Options) -> tuple[float, float]:
     until, now_s = given["until"], time.time()
     end_s = min(until.replace(tzinfo=until.tzinfo or UTC).timestamp(), now_s) if until else now_s
-    return read_calibrated(Client(connection_of(given)), subject, end_s - given["since"], end_s, progress)
+    return end_s - given["since"], end_s
+
+
+def _from_history(given: Options, setup: Setup, subject: Subject, progress: Progress) -> Calibration:
+    history = read_recording(Client(connection_of(given)), subject, *_period_s(given), progress)
+    return calibrated(setup, history, progress)

@@ -43,6 +43,15 @@ class History:
     seen_s: float = 0.0
     peak_per_s: float = 0.0  # the highest rate of requests, fading over a day
 
+    @classmethod
+    def of_minutes(cls, start_s: float, loads: Array, served: dict[Role, Array]) -> "History":
+        """Just enough to replay. `served` has the rows of `History.served`, with a value for each of the `loads`."""
+        seconds, unused = np.full(len(loads), MINUTE_S), np.zeros((len(Served._fields), len(loads)))
+        times_s = start_s + seconds.cumsum() - MINUTE_S / 2
+        both = served.get(Role.PREFILL, served.get(Role.AGGREGATED, unused)), served.get(Role.DECODE, unused)
+        columns = [column for ready, *counts in both for column in (ready * MINUTE_S, *counts)]
+        return cls((np.column_stack([loads * MINUTE_S, seconds, times_s * MINUTE_S, *columns]),))
+
     def after(self, load: Array, served: dict[Role, Served], time_s: float, seconds: float, sound: bool) -> "History":
         """Add the `seconds` up to `time_s`. Partial data gives a lower bound, so it never lowers the load."""
         peak_per_s = self.peak_per_s * math.exp(-seconds / DAY_S)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sla_planner.words import duration, format_time, number, printable
 
-Floats = NDArray[np.floating]
+Floats = NDArray[np.float64]
 Cell = str | float | None
 
 BLUE, BLACK, GREY, ORANGE, GREEN = "#1f63d6", "#1c2430", "#8a94a3", "#d9822b", "#2a9d8f"

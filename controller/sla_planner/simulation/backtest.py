@@ -1,102 +1,161 @@
 """What the planner and its rivals would have done with the demand in a Prometheus's history."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from statistics import median
 
 import numpy as np
 
 from sla_planner.errors import PlannerError
-from sla_planner.simulation.calibration import Calibration, beyond_history, calibrate
+from sla_planner.planning import Reason, Snapshot, history_spans
+from sla_planner.planning.constants import HOUR_S, MINUTE_S
+from sla_planner.simulation.autoscaled import RETUNE_S, autoscale
+from sla_planner.simulation.calibration import Calibration, calibrate
 from sla_planner.simulation.comparison import Comparison
+from sla_planner.simulation.fleet.service import Service, burstiness
+from sla_planner.simulation.outcome import Outcome
 from sla_planner.simulation.rivals import Rivals
-from sla_planner.simulation.run import Outcome, Progress, choose_interval_s, run_planner
-from sla_planner.simulation.setup import Setup, describe_counts
-from sla_planner.simulation.traffic.recorded import Recording
+from sla_planner.simulation.run import Progress, Timeline
+from sla_planner.simulation.setup import Setup
+from sla_planner.simulation.traffic.recorded import NoHistoryError, Recording
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.history import past_snapshots
-from sla_planner.telemetry.prometheus.client import Client
-from sla_planner.words import duration, format_time, percent
+from sla_planner.telemetry.prometheus.client import Client, PrometheusError
+from sla_planner.words import duration, format_time
 
-_READING = "Reading the history"
+_FINE_STEP_S, _FINELY_READ_S = 15, 4 * HOUR_S  # a history this short is read finely, to give the model more windows
 _SHORT_HISTORY = 0.95  # of what was asked for
-_ERROR = 0.25  # of the GPU-hours; seven of the eight cases of bench/backtest_accuracy.py are within it
+# The likely error in GPU-hours, which bench/backtest_accuracy.py checks: always; for each unit of the log of the load
+# by which a replica passes any that was seen; and upwards for each unit of burstiness, as a minute's mean hides peaks.
+_ERROR, _ERROR_BEYOND, _ERROR_BURSTS = 0.1, 0.2, 0.5
+
+METHOD = (
+    "The hardware is learned from the whole history, and is served as a fluid, a minute at a time: the share of "
+    "requests that miss follows the load on a replica, by a curve that is fitted to the misses that really happened.",
+    f"The planner chooses its rule every {duration(RETUNE_S)}, by its own search on earlier traffic alone, and is "
+    "judged on what came next. Live, it does so hourly, and decides every 15 s.",
+    "What ran is recorded. Its attainment is estimated from the histograms, and each replica that was added is taken "
+    "to have held its GPUs for one start-up before it served.",
+)
 
 
-def read_calibrated(client: Client, subject: Subject, start_s: float, end_s: float, progress: Progress) -> Calibration:
-    """One model cannot fit two pod templates, so the history starts after the last rollout in it."""
+def read_recording(client: Client, subject: Subject, start_s: float, end_s: float, progress: Progress) -> Recording:
+    """The period, and what a live start would have read before it.
+
+    One model cannot fit two pod templates, so what came before the last rollout teaches only the pattern of the load.
+    """
     rollout_s = max((at_s for at_s in subject.template_since_s.values() if at_s < end_s), default=0.0)
     note = (
         f"A rollout ended at {format_time(rollout_s)}, so the history before it is left out. "
-        "To include it, run without --kubeconfig and KUBECONFIG."
+        "To include it, run backtest without --kubeconfig and KUBECONFIG."
     )
     notes, start_s = [note] * (rollout_s > start_s), max(start_s, rollout_s)
+
+    def read(from_s: float, until_s: float, step_s: float, stage: str = "Reading the history") -> list[Snapshot]:
+        snapshots = past_snapshots(client, subject, from_s + 1, until_s, step_s, lambda done, _: progress(stage, done))
+        return list(_once_each(snapshots, step_s))
+
     try:
-        calibration = calibrate(subject.policy, _read(client, subject, start_s, end_s, progress), progress)
-    except PlannerError as error:
-        raise PlannerError(f"{error}\n{note}") if notes else error from None
-    return replace(calibration, warnings=[*notes, *_warnings(calibration, end_s - start_s)])
+        snapshots = read(start_s, end_s, MINUTE_S if end_s - start_s > _FINELY_READ_S else _FINE_STEP_S)
+        usable = Recording.usable(snapshots)
+    except NoHistoryError as error:
+        raise NoHistoryError("\n".join([str(error), *notes])) from None
+    first_s, last_s = max(usable[0].time_s - 2 * MINUTE_S, start_s), min(usable[-1].time_s + MINUTE_S, end_s)
+    if last_s - first_s <= _FINELY_READ_S < end_s - start_s:  # Prometheus holds much less than was asked for
+        snapshots = read(first_s, last_s, _FINE_STEP_S) + [each for each in snapshots if each.time_s > last_s]
+    (week_s, coarse_s), (days_s, _), _ = history_spans(_FINE_STEP_S)
+    with suppress(PrometheusError):  # as in a live start, the older spans are optional
+        for back_s, later_s, step_s in ((days_s, 0, MINUTE_S), (week_s, days_s, coarse_s)):
+            snapshots[:0] = read(start_s - back_s, start_s - later_s, step_s, "Reading the week before")
+    history = Recording(subject.policy, snapshots, start_s, rollout_s)
+    history.warnings += [*notes, *_lacks(history, end_s - start_s)]
+    return history
 
 
-def _read(client: Client, subject: Subject, start_s: float, end_s: float, progress: Progress) -> Recording:
-    """Where Prometheus holds much less than was asked for, what it does hold is read again in finer steps."""
-    step_s = choose_interval_s(end_s - start_s)
-    snapshots = past_snapshots(client, subject, start_s, end_s, step_s, lambda done, _: progress(_READING, done))
-    first_s = max(start_s, Recording(subject.policy, snapshots, step_s).start_s - step_s)
-    if choose_interval_s(end_s - first_s) < step_s:
-        return _read(client, subject, first_s, end_s, progress)
-    # Where scrapes are slower than the steps, each reading is repeated. Keep it once.
-    stride = max(round(median(snapshot.readings.window_s for snapshot in snapshots) / step_s), 1)
-    return Recording(subject.policy, snapshots[::-stride][::-1], step_s * stride)
+def _once_each(snapshots: Sequence[Snapshot], step_s: float) -> Iterator[Snapshot]:
+    """Where scrapes are slower than the steps, each reading is repeated."""
+    last_s = -math.inf
+    for snapshot in snapshots:
+        if snapshot.time_s - last_s >= snapshot.readings.window_s - step_s / 2:
+            last_s = snapshot.time_s
+            yield snapshot
 
 
-def _warnings(calibration: Calibration, asked_s: float) -> Iterator[str]:
-    """What the history lacks, and whether the simulation fits it."""
-    history = calibration.history
-    if (held_s := len(history.arrivals) * history.interval_s) + 2 * history.interval_s < _SHORT_HISTORY * asked_s:
+def _lacks(history: Recording, asked_s: float) -> Iterator[str]:
+    known = history.known[history.first :]
+    if (held_s := len(known) * MINUTE_S) + 2 * history.snapshots[0].readings.window_s < _SHORT_HISTORY * asked_s:
         yield f"The history goes back only {duration(held_s)} of the {duration(asked_s)} asked for."
-    if causes := history.gap_causes:
+    if not known.all():
         yield (
-            f"{duration(causes.total() * history.interval_s)} of the history has no usable data "
-            f"({', '.join(reason for reason, _ in causes.most_common())}). These gaps are left out of every figure."
-        )
-    if calibration.is_poor:
-        yield (
-            "The simulation reproduces what ran poorly, so take these figures as rough. If the model, the engine or "
-            "the GPUs changed in this period, choose a --since that starts after the change."
+            f"{duration(int((~known).sum()) * MINUTE_S)} of the history has no usable data "
+            f"({', '.join(reason for reason, _ in history.gap_causes.most_common())}). "
+            "These gaps are left out of every figure."
         )
 
 
-def backtest(setup: Setup, calibration: Calibration, progress: Progress) -> Comparison:
-    fleet, history, warnings = calibration.fleet, calibration.history, list(calibration.warnings)
-    setup = replace(setup, start_s=history.start_s)
-    start = {
-        key: min(max(int(history.replicas[key][0]), settings.min_replicas), settings.max_replicas)
-        for key, settings in setup.workloads.items()
-    }
-    planner, timeline = run_planner(setup, fleet, start, progress)
-    rivals = Rivals(setup, fleet, progress)
-    fixed = rivals.best_fixed()
-    ran = Outcome.of(setup, history.interval_s, calibration.observed_attainment, history.replicas)
-    least, most = {key: int(np.nanmin(counts)) for key, counts in ran.replicas.items()}, ran.peak_replicas
-    ranges = describe_counts(most) if least == most else ", ".join(f"{least[key]} to {most[key]} {key}" for key in most)
-    hpa = rivals.tuned_hpa(fixed.peak_replicas, start)
-    options = {"planner": planner, "actual": replace(ran, description=ranges), "fixed": fixed, "hpa": hpa}
-    if ratios := beyond_history(fleet, history, planner.replicas):
+def calibrated(setup: Setup, history: Recording, progress: Progress) -> Calibration:
+    progress("Learning the hardware", 0)
+    try:
+        calibration = calibrate(setup, history)
+    except PlannerError as error:
+        raise PlannerError("\n".join([str(error), *history.warnings])) from None
+    poor = (
+        "The simulation reproduces what ran poorly, so take these figures as rough. If the model, the engine or "
+        "the GPUs changed in this period, choose a --since that starts after the change."
+    )
+    return replace(calibration, warnings=[*history.warnings, *[poor] * calibration.is_poor])
+
+
+def with_range(outcome: Outcome, setup: Setup, service: Service) -> Outcome:
+    """The range is wider beyond the loads that were seen and for a small fleet, and keeps within the replica bounds."""
+    ends, heavier = np.zeros(2), service.heavier(outcome.replicas, service)
+    bursts = burstiness(service.loads[service.first :])
+    for key, counts in outcome.replicas.items():
+        settings, error = setup.workloads[key], _ERROR + _ERROR_BEYOND * math.log(max(heavier[key], 1))
+        change = np.maximum(counts * error, (counts > 0) / 2)  # in a small fleet, half a replica on average
+        both = np.array([counts - change / (1 + error), counts + change + counts * _ERROR_BURSTS * bursts])
+        both = both.clip(np.minimum(settings.min_replicas, counts), settings.max_replicas)
+        ends += np.nansum(both, axis=1) * setup.gpus(key) * MINUTE_S / HOUR_S
+    return replace(outcome, likely=(float(ends[0]), float(ends[1])))
+
+
+def planned(
+    setup: Setup, service: Service, progress: Progress, retune_s: float = RETUNE_S
+) -> tuple[Outcome, list[str]]:
+    """The planner's outcome, and what to doubt about it."""
+    planner, warnings = with_range(autoscale(setup, service, progress, retune_s), setup, service), []
+    if ratios := service.beyond(planner.replicas, service):
         loads = " and ".join(f"{key} replicas {ratio:.1f} times" for key, ratio in ratios.items())
         warnings.append(
             f"The planner loads {loads} as heavily as they were seen, so their latency there is "
             "extrapolated. To be surer, shrink the real fleet part of the way and backtest again."
         )
+    if service.first < HOUR_S / MINUTE_S:
+        warnings.append("There is no earlier history, so the planner starts cold and keeps more spare at first.")
+    return planner, warnings
+
+
+def backtest(calibration: Calibration, progress: Progress) -> Comparison:
+    service, history = calibration.service, calibration.history
+    setup = replace(calibration.setup, start_s=service.start_s + service.first * MINUTE_S)
+    planner, doubts = planned(setup, service, progress)
+    rivals = Rivals(setup, service, progress)
+    fixed = rivals.best_fixed(calibration.actual.peak_replicas)
+    hpa = rivals.tuned_hpa(fixed.peak_replicas, fixed.peak_replicas)
+    options = {"planner": planner, "actual": calibration.actual}
+    options |= {"fixed": with_range(fixed, setup, service), "hpa": with_range(hpa, setup, service)}
+    judged = slice(service.first, None)
+    known = np.where(service.known, 1.0, np.nan)[judged]
+    timeline = Timeline(len(known), MINUTE_S)
+    timeline.requests_per_s = service.requests[judged] / MINUTE_S * known
+    timeline.tail_s = {name: history.tail_s(name)[judged] * known for name in timeline.tail_s}
+    cause: Reason | None = next((reason for reason, _ in history.gap_causes.most_common()), None)
+    timeline.fallback, timeline.fits = [None if each else cause for each in service.known[judged]], calibration.fits
     assumptions = [
-        "The simulated hardware is fitted to the whole history, which the planner is never shown. Each interval's "
-        "demand is served at its mean load, in bursts where the record shows them, and what is beyond capacity queues.",
-        f"The recorded latencies are fitted best by bursts that move the rate by {percent(fleet.spread)} within an "
-        f"interval, and {duration(fleet.overhead_s)} of TTFT outside the engines.",
-        "What ran is not simulated. Its attainment is estimated from the recorded histograms, and its GPU-hours count "
-        "the replicas that were serving, but not those that were starting.",
+        *METHOD,
+        setup.describe_replicas(),
+        "The rivals are tuned with hindsight on this very traffic, which nobody can do beforehand.",
     ]
-    error = max(_ERROR, 1 / max(sum(fixed.peak_replicas.values()), 2))  # a small fleet can be one replica out
-    error_range = 1 / (1 + error), 1 + error + fleet.spread  # bursts can need more than the means show
-    title = f"Backtest of {setup.policy.key}"
-    return Comparison(title, setup, fleet, options, timeline, assumptions, warnings, calibration, error_range)
+    warnings = [*calibration.warnings, *doubts]
+    return Comparison(f"Backtest of {setup.policy.key}", setup, options, timeline, assumptions, warnings, calibration)

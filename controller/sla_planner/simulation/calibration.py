@@ -1,291 +1,270 @@
-"""Calibrate a simulated fleet on the history, and report its error."""
+"""Learn the hardware from the history, fit the fluid fleet to what really ran, and report the fit's error."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import log2
 
 import numpy as np
-from scipy.sparse.linalg import lsqr
 
 from sla_planner import planning
 from sla_planner.errors import PlannerError
-from sla_planner.planning import DecodePoint, Latency, PerformanceModel, PrefillPoint, Profile
+from sla_planner.planning import DecodePoint, Latency, PerformanceModel, PrefillPoint, Profile, Snapshot, State
+from sla_planner.planning.arrays import TINY
+from sla_planner.planning.constants import MINUTE_S, SATURATION
+from sla_planner.planning.demand import averaged
+from sla_planner.planning.latency.forms import OUTPUT, PROMPT, REQUESTS
+from sla_planner.planning.latency.learning import LearnedHardware
+from sla_planner.planning.latency.model import MissCurve, WorkloadModel, workload_model
+from sla_planner.planning.sizing.fluid import FluidFleet, fitted_knee
+from sla_planner.planning.snapshot import known
 from sla_planner.policy import Objective, Policy, Role, WorkloadId
 from sla_planner.report import Floats
-from sla_planner.simulation.fleet.flow import FlowFleet
-from sla_planner.simulation.fleet.interface import BATCH_LIMIT, PASS_TOKENS, Hardware, Period
-from sla_planner.simulation.run import Fit, Progress
-from sla_planner.simulation.traffic.demand import Demand
+from sla_planner.simulation.fleet.interface import BATCH_LIMIT, PASS_TOKENS, Hardware
+from sla_planner.simulation.fleet.service import Replica, Service, burstiness, either, prolonged
+from sla_planner.simulation.fleet.steady import SteadyReplica
+from sla_planner.simulation.outcome import Outcome
+from sla_planner.simulation.run import Fit
+from sla_planner.simulation.setup import Setup, describe_counts
 from sla_planner.simulation.traffic.recorded import Recording
 from sla_planner.words import percent
 
-_EXTRAPOLATING = 1.25  # times the heaviest load that a replica was seen under
+# The model keeps only a few hundred windows, so it is shown this many runs of this many, and not all of a week's.
+_RUNS, _RUN = 40, 24
+_STAGES = 4  # of that learning, at each of which the state is kept
 # Past any of these, the simulation reproduces the history poorly. TTFT is far the noisier of the two means.
 _POOR_ATTAINMENT_GAP = 0.03
 _POOR_ERRORS = {"ttft": 0.3, "itl": 0.15}
-_MOST_SPREAD = 0.7  # the largest burst size that is tried, as `Demand.spread` defines it
-_FINER_SPREAD = 0.6  # first guess: the rate varies 0.6 times as much within an interval as between intervals
-_SPREAD_PENALTY = 0.3  # for each unit away from that guess
-_BLOCK_S = 300  # ITL is recorded when a request ends, so it is compared over blocks much longer than a request
-_NARROW_BATCHES = 0.1  # batches that vary by less than this share of their mean say little about a slope
-_ROUNDS = 2  # of correcting the timings and fitting the bursts, as each moves the other
-_LEAST_CORRECTION, _MOST_CORRECTION = 0.02, 1.5  # skip a correction under 2%, and cap one at a factor of 1.5
-_DAMPING = 0.7  # queueing makes a latency grow faster than the timings do
-_MISS_WEIGHT = 0.1  # missing twice as many requests as the record is as bad a fit as a TTFT that is 10% off
-_FEW_MISSES = 0.005  # shares below this are noise
+_HIGHEST_KNEE = 1.2  # of a replica's capacity: however loose a limit is, a queue that grows will pass it
 _SEEN = (0.05, 0.5, 0.95)  # quantiles of the lengths, between which the model is used as it is
 _LARGEST_BATCH = 1024  # engines that allow more are bound by their cache first
+_STRETCHES = (0.8, 1.2)  # uneven arrivals explain no larger error
 _BATCHES = 24  # points along each sweep of the model
 
 
 @dataclass(frozen=True)
 class Calibration:
+    setup: Setup
     history: Recording
-    fleet: FlowFleet
-    observed_attainment: float
+    state: State  # what the planner learns from the whole history
+    service: Service
+    actual: Outcome
     simulated_attainment: float  # of the replicas that ran
     fits: dict[Latency, Fit]
-    own_fits: dict[WorkloadId, dict[Latency, Fit]]  # of the requests that each workload served
     warnings: Sequence[str] = ()
 
     @property
     def errors(self) -> dict[Latency, float]:
-        """The median relative error of an interval's mean latency."""
-        return {
-            name: _median(np.abs(fit.modelled_s - fit.observed_s) / fit.observed_s.clip(min=1e-9))
-            for name, fit in self.fits.items()
-        }
+        """The median relative error of a minute's mean latency. Infinite if it was never measured."""
+        errors = {name: abs(fit.modelled_s / fit.observed_s.clip(min=TINY) - 1) for name, fit in self.fits.items()}
+        return {name: float(np.nanmedian(each)) if np.isfinite(each).any() else np.inf for name, each in errors.items()}
 
     @property
     def is_poor(self) -> bool:
-        gap = abs(self.simulated_attainment - self.observed_attainment)
-        return gap > _POOR_ATTAINMENT_GAP or any(error > _POOR_ERRORS[name] for name, error in self.errors.items())
+        gap = abs(self.simulated_attainment - self.actual.attainment)
+        wrong = (_POOR_ERRORS[name] < error < np.inf for name, error in self.errors.items())
+        return gap > _POOR_ATTAINMENT_GAP or any(wrong)
 
     @property
     def check(self) -> str:
         ttft, itl = (percent(error, up=True) if error < np.inf else "unknown" for error in self.errors.values())
         return (
             f"Simulating the fleet that ran gives {percent(self.simulated_attainment)} attainment against the "
-            f"{percent(self.observed_attainment)} recorded. The typical error is {ttft} in TTFT and {itl} in ITL."
+            f"{percent(self.actual.attainment)} recorded. The model's typical error is {ttft} in TTFT and {itl} in ITL."
         )
 
+    def under(self, objective: Objective) -> Service:
+        """The service under other limits. Their misses were not counted, so the model moves the fitted curve."""
+        if objective.limits_s == self.setup.objective.limits_s:
+            return self.service
+        present = self.setup.objective
+        # Any change of limit makes the model forget the misses that it saw, so a slight one gives the curve to compare.
+        nearly = present.model_copy(update={f"{name}_s": 1.001 * each for name, each in present.limits_s.items()})
+        before, after = (self._models_under(each) for each in (nearly, objective))
+        replicas, budget = {}, 1 - objective.attainment
+        for key, one in self.service.replicas.items():
+            old, new = before[key].curve or one.curve, after[key].curve or one.curve
+            knee = one.knee.knee * float(old.weights(budget).sum() / new.weights(budget).sum())
+            floor = one.knee.floor * min(new.unloaded / (old.unloaded + TINY), 1) + max(new.unloaded - old.unloaded, 0)
+            hopeless = after[key].for_throughput or not after[key].curve
+            moved = replace(one.knee, knee=min(knee, _HIGHEST_KNEE), floor=1.0 if hopeless else floor)
+            replicas[key] = replace(one, curve=new, knee=moved, hopeless=hopeless)
+        return replace(self.service, replicas=replicas, served={})
 
-def calibrate(policy: Policy, history: Recording, progress: Progress) -> Calibration:
-    """Start from the model's timings, correct them on the recorded means, then fit what metrics do not show.
+    def _models_under(self, objective: Objective) -> dict[WorkloadId, WorkloadModel]:
+        policy = self.setup.policy
+        policy = policy.model_copy(update={"spec": policy.spec.model_copy(update={"objective": objective})})
+        return _models(policy, planning.warm_start(policy, self.history.snapshots[-1:], self.state), self.service.loads)
 
-    Metrics are means over an interval, but queues are built by the bursts inside it. So the spread of the rate
-    within an interval is chosen to reproduce the recorded latencies and misses.
-    """
-    progress("Learning the hardware", 0)
-    models, objective = _learned_models(policy, history), policy.spec.objective
-    progress("Fitting the simulated fleet", 0)
-    demand, weights, own = history.demand(), history.weights(), {key: history.of(key) for key in models}
-    limits = {key: min(history.batch_limit(key) or BATCH_LIMIT, _LARGEST_BATCH) for key in models}
-    profiles = {key: _profile(model, demand, limits[key]) for key, model in models.items()}
-    prior = round(_FINER_SPREAD * demand.spread, 1)
+    def hardware(self) -> tuple[dict[WorkloadId, Hardware], float]:
+        """Each workload's timings for serving request by request, and the TTFT that is spent outside the engines."""
+        hardware, overhead_s = {}, 0.0
+        for key in self.setup.workloads:
+            if not (model := planning.model_of(self.state, key)):
+                raise PlannerError("the history holds no ITL to learn the hardware from; give --profile")
+            limit = min(self.history.batch_limit(key) or BATCH_LIMIT, _LARGEST_BATCH)
+            profile = self._corrected(key, _profile(model, self.history, limit), limit)
+            hardware[key], overhead_s = Hardware(profile, limit), model.ttft_overhead_s
+        return hardware, overhead_s
 
-    def evaluated(fleet: FlowFleet, spread: float) -> Calibration:
-        return _evaluated(fleet.tuned(overhead_s, spread), history, own, objective, observed)
+    def _corrected(self, key: WorkloadId, profile: Profile, batch_limit: int) -> Profile:
+        """Stretch the part of a step that load adds, until the mean load gives the ITL that the model has for it.
 
-    def fleet_of(timings: Mapping[WorkloadId, Profile]) -> FlowFleet:
-        return FlowFleet(demand, {key: Hardware(each, limits[key]) for key, each in timings.items()}, weights)
-
-    def descend(best: Calibration) -> Calibration:
-        for step in (0.1, -0.1):
-            while 0 <= (spread := round(best.fleet.spread + step, 1)) <= _MOST_SPREAD:
-                if _distance(other := evaluated(best.fleet, spread), prior) >= _distance(best, prior):
-                    break
-                best = other
-        return best
-
-    fleet, overhead_s = fleet_of(profiles).tuned(0.0, prior), 0.0
-    observed = _recorded_attainment(fleet, history, objective)
-    most_s = max(model.ttft_overhead_s for model in models.values())
-    overhead_s = min(_overhead_s(evaluated(fleet, prior).fits["ttft"]), most_s)
-    best = evaluated(fleet, prior)
-    for _ in range(_ROUNDS):
-        corrected = {key: _corrected(key, each, best, own[key]) for key, each in profiles.items()}
-        if corrected != profiles:
-            profiles = corrected
-            best = evaluated(fleet_of(profiles), best.fleet.spread)
-        best = descend(best)
-    return best
+        The model knows only the mean batch, and a request finds more or fewer than that as arrivals are uneven or even.
+        """
+        fit = (hardware := _hardware(self.state, key)).regressions.get("itl")
+        if not fit or fit.coefficients is None:
+            return profile
+        loads, count = self.service.loads, max(round(self.service.alike(key, self.service.ran).mean()), 1)
+        wanted_s = float(hardware.form(key.role, "itl").mean_s(fit.coefficients, loads.mean(axis=0) / count))
+        mix, idle_s = _mean_mix(loads), min(point.itl_s for point in profile.decode)
+        replica = SteadyReplica(key, Hardware(profile, batch_limit), mix[PROMPT], mix[OUTPUT])
+        served_s = replica.latencies_s(loads[:, REQUESTS].mean(), count)[1].mean()
+        stretch = float(np.clip((wanted_s - idle_s) / (served_s - idle_s + TINY), *_STRETCHES))
+        points = (replace(point, itl_s=idle_s + (point.itl_s - idle_s) * stretch) for point in profile.decode)
+        return replace(profile, decode=tuple(points))
 
 
-def _learned_models(policy: Policy, history: Recording) -> dict[WorkloadId, PerformanceModel]:
-    state, objective = planning.warm_start(policy, history.snapshots, planning.State()), policy.spec.objective
-    models = {key: model for key in policy.workloads if (model := planning.model_of(state, key))}
-    if len(models) == len(policy.workloads):
-        return models
-    if (at_best := history.attainment(history.miss_bounds(objective)[0])) < objective.attainment:
-        raise PlannerError(
-            f"more GPUs are needed: what ran attained at most {percent(at_best)}. It was never calm enough to "
-            "learn the hardware from, so how many more cannot be said; add replicas, then try again"
+def what_ran(setup: Setup, history: Recording, misses: Floats) -> Outcome:
+    """Metrics show only replicas that serve. Each that was added had held its GPUs for a start-up before."""
+    judged = slice(history.first, None)
+    ready = {key: counts[judged] for key, counts in history.replicas.items()}
+    held = {key: prolonged(counts[::-1], setup.resources[key].startup_s)[::-1] for key, counts in ready.items()}
+    least, most = ({key: round(pick(counts)) for key, counts in ready.items()} for pick in (np.min, np.max))
+    ranges = describe_counts(most) if least == most else ", ".join(f"{least[key]} to {most[key]} {key}" for key in most)
+    requests = np.where(history.known, history.requests, np.nan)[judged]
+    return replace(Outcome.by_minute(setup, requests, misses[judged], held), description=ranges)
+
+
+def calibrate(setup: Setup, history: Recording) -> Calibration:
+    """The planner's model gives each minute's work. A curve of misses by load is then fitted to the recorded misses."""
+    policy, budget, first = setup.policy, 1 - setup.objective.attainment, history.first
+    if not (history.requests * history.known)[first:].any():
+        raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
+    loads = history.loads()
+    state, models = _learned(policy, _sample(history.snapshots), loads)
+    timings = planning.model_of(state)
+    misses, served = history.misses(timings.step_time_s(0, 0) if timings else 0.0)
+    actual, replicas = what_ran(setup, history, misses), {}
+    startups_s, bursts = setup.startups_s, burstiness(loads[first:])
+    for key, model in models.items():
+        if not (curve := model.curve):
+            raise _not_learned(actual, [key for key, each in models.items() if not each.curve])
+        lifetime_s = state.latency.lifetime_s * (key.role is not Role.PREFILL)
+        # As in the planner, the model's curve is used alone where the counts are of several sizes, or all miss.
+        ready, judged, missed = served[key.role][:, first:]
+        usable, fluid = not (key.variant or model.for_throughput), FluidFleet(startups_s[key], lifetime_s / 2)
+        prior = curve if model.for_throughput else _likeliest(curve, key, state, _mean_mix(loads))
+        prior = replace(prior, rates=prior.rates / (1 + bursts))  # a minute's mean hides its peaks
+        work = loads[first:] @ curve.work / curve.capacity_per_s
+        knee = fitted_knee(prior, fluid, work, (ready, judged * usable, missed * usable), budget)
+        if model.for_throughput:
+            knee = replace(knee, floor=1.0 if key.variant else float(missed.sum() / (judged.sum() + TINY)))
+        weight = state.variants[key].weight if key.variant else 1.0
+        replicas[key] = Replica(curve, knee, lifetime_s, weight, model.for_throughput)
+    service = Service(history.start_s, loads, history.known, first, replicas, history.replicas, served, history.since_s)
+    replayed = either(service.misses(history.replicas, startups_s, slice(None)))
+    simulated = 1 - float(np.average(replayed[first:], weights=service.requests[first:]))
+    return Calibration(setup, history, state, service, actual, simulated, _fits(state, service, history))
+
+
+def _sample(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Runs of windows, oldest first: some evenly spread, and the busiest of the rest."""
+    runs = [snapshots[max(end - _RUN, 0) : end] for end in range(len(snapshots), 0, -_RUN)]
+    rates = [sum(known(each.readings.traffic.arrivals_per_s) or 0 for each in run) for run in runs]
+    busy = [run for run, rate in zip(runs, rates, strict=True) if rate]
+    spread = np.linspace(0, len(busy) - 1, _RUNS * 3 // 4).astype(int)
+    chosen = {*spread, *np.argsort([rate for rate in rates if rate])[-_RUNS // 4 :]}
+    return [each for index in sorted(chosen, reverse=True) for each in busy[index]] if busy else []
+
+
+def _learned(
+    policy: Policy, snapshots: Sequence[Snapshot], loads: Floats
+) -> tuple[State, dict[WorkloadId, WorkloadModel]]:
+    """The latest state that has a curve for each workload. A change of hardware makes the planner learn afresh."""
+    state, states, size = State(), [], len(snapshots) // _STAGES + 1
+    for start in range(0, len(snapshots) or 1, size):
+        states.append(state := planning.warm_start(policy, snapshots[start : start + size], state))
+    for each in reversed(states):
+        models = _models(policy, each, loads)
+        if all(model.curve for model in models.values()):
+            return each, models
+    return state, _models(policy, state, loads)
+
+
+def _models(policy: Policy, state: State, loads: Floats) -> dict[WorkloadId, WorkloadModel]:
+    """At the history's mean lengths. A budget of a half leaves a curve for a limit that some requests cannot meet."""
+    latency, time_s = replace(state.latency, mix=_mean_mix(loads)), state.evidence.time_s
+    own = {key: replace(latency, hardware=each.latency.hardware) for key, each in state.variants.items()}
+    return {key: workload_model(key, own.get(key, latency), 1 / 2, time_s or 0.0, None) for key in policy.workloads}
+
+
+def _likeliest(curve: MissCurve, key: WorkloadId, state: State, mix: Floats) -> MissCurve:
+    """The fitted latencies' own curve. The planner's is a cautious mean over all that it cannot yet rule out."""
+    hardware, loads = _hardware(state, key), curve.rates[:, None] * mix
+    met = np.interp(curve.rates / curve.capacity_per_s, SATURATION, (1 - curve.unloaded, 0))
+    for name, fit in hardware.regressions.items():
+        if fit.coefficients is not None:
+            form, lengths = hardware.form(key.role, name), state.latency.lengths
+            own = 1 - form.misses(fit.coefficients, loads, lengths, fit.limit_s, np.ones(1)).clip(max=1)
+            met *= own / (own[0] + TINY)
+    return replace(curve, shares=np.maximum.accumulate(1 - met))
+
+
+def _hardware(state: State, key: WorkloadId) -> LearnedHardware:
+    return (state.variants[key] if key.variant else state).latency.hardware[key]
+
+
+def _mean_mix(loads: Floats) -> Floats:
+    return np.asarray(loads.sum(axis=0) / loads[:, REQUESTS].sum())
+
+
+def _not_learned(actual: Outcome, unknown: Sequence[WorkloadId]) -> PlannerError:
+    if actual.attainment < actual.goal:
+        return PlannerError(
+            f"more GPUs are needed, or looser limits: what ran attained only {percent(actual.attainment)}. It was "
+            "never calm enough to learn the hardware from, so how many more cannot be said; add replicas and try again"
         )
-    unknown = " and ".join(key for key in policy.workloads if key.variant and key not in models)
-    where, fix = (f" on {unknown}", ", or leave that variant out of the policy") if unknown else ("", "")
-    raise PlannerError(
+    names = " and ".join(key for key in unknown if key.variant)
+    where, fix = (f" on {names}", ", or leave that variant out of the policy") if names else ("", "")
+    return PlannerError(
         f"the history has too little steady traffic{where} to learn the hardware from; choose a longer --since{fix}"
     )
 
 
-def _corrected(key: WorkloadId, profile: Profile, calibration: Calibration, history: Recording) -> Profile:
-    """Move the timings toward the record: prefill times by a factor, and step times by a straight line in the batch."""
-    fits, fleet = calibration.own_fits[key], calibration.fleet
-    prefill = 1.0 if key.role == Role.DECODE else _ttft_ratio(fits["ttft"], fleet.overhead_s, history) ** _DAMPING
-    batches, errors_s = np.empty((2, 0)) if key.role == Role.PREFILL else _itl_errors_s(fits["itl"], fleet, history)
-    floor_s = min(point.itl_s for point in profile.decode)
-    if abs(prefill - 1) < _LEAST_CORRECTION and np.abs(errors_s).max(initial=0) < _LEAST_CORRECTION * floor_s:
-        return profile
-    decode = list(profile.decode)
-    if len(batches):
-        # Ridge regression: where the batch hardly varied, the model's slope stays.
-        mean = float(batches.mean())
-        slope_s = lsqr((batches - mean)[:, None], errors_s, damp=_NARROW_BATCHES * mean * len(batches) ** 0.5)[0][0]
-        shifts_s = _DAMPING * (errors_s.mean() + slope_s * (np.array([point.batch for point in decode]) - mean))
-        times_s = np.array([point.itl_s for point in decode])
-        times_s = (times_s + shifts_s).clip(times_s / _MOST_CORRECTION**2, times_s * _MOST_CORRECTION**2)
-        times_s = np.maximum.accumulate(times_s.reshape(-1, _BATCHES), axis=1).ravel()
-        decode = [replace(point, itl_s=time_s) for point, time_s in zip(decode, times_s.tolist(), strict=True)]
-    prefills = tuple(replace(point, time_s=point.time_s * prefill) for point in profile.prefill)
-    return replace(profile, prefill=prefills, decode=tuple(decode))
+def _fits(state: State, service: Service, history: Recording) -> dict[Latency, Fit]:
+    """The model's mean latencies on the replicas that ran, beside the recorded ones."""
+    means_s: Mapping[Latency, Floats] = {
+        "ttft": history.traffic(lambda traffic: traffic.ttft_s),
+        "itl": history.traffic(lambda traffic: traffic.itl_s),
+    }
+    fits, busy = {}, np.flatnonzero(service.requests[service.first :]) + service.first
+    for name, observed_s in means_s.items():
+        modelled_s, replicas = np.zeros(len(observed_s)), np.zeros(len(observed_s))
+        for key, one in service.replicas.items():
+            hardware = _hardware(state, key)
+            if regression := hardware.regressions.get(name):
+                alike = np.maximum(service.alike(key, service.ran), 1.0)
+                loads = averaged(service.loads.T / alike, one.lifetime_s / 2 * (name == "itl")).T
+                fitted, form = regression.coefficients, hardware.form(key.role, name)
+                modelled_s += service.ran[key] / alike * (np.nan if fitted is None else form.mean_s(fitted, loads))
+                replicas += service.ran[key]
+        fits[name] = Fit((service.requests / MINUTE_S / replicas.clip(min=1))[busy], observed_s[busy], modelled_s[busy])
+    return fits
 
 
-def _ttft_ratio(fit: Fit, overhead_s: float, history: Recording) -> float:
-    """Recorded over simulated TTFT without its overhead, in the interval of the median request."""
-    known = (fit.observed_s > overhead_s) & (fit.modelled_s > overhead_s) & (history.answered_per_s > 0)
-    if not known.any():
-        return 1.0
-    ratios = (fit.observed_s[known] - overhead_s) / (fit.modelled_s[known] - overhead_s)
-    typical = np.quantile(ratios, 0.5, weights=history.answered_per_s[known], method="inverted_cdf")
-    return float(np.clip(typical, 1 / _MOST_CORRECTION, _MOST_CORRECTION))
-
-
-def _itl_errors_s(fit: Fit, fleet: FlowFleet, history: Recording) -> tuple[Floats, Floats]:
-    """The mean batch, and recorded less simulated ITL, in each block of time."""
-    batches = fit.requests_per_replica_s * fleet.demand.output_tokens * fit.modelled_s  # by Little's law
-    known = np.flatnonzero(np.isfinite(batches + fit.observed_s))
-    blocks, means = known * history.interval_s // _BLOCK_S, []
-    for block in np.split(known, np.flatnonzero(np.diff(blocks)) + 1):
-        arriving, finishing = history.arrivals[block], history.answered_per_s[block]
-        if arriving.any() and finishing.any():
-            simulated_s = np.average(fit.modelled_s[block], weights=arriving)
-            recorded_s = np.average(fit.observed_s[block], weights=finishing)
-            if 1 / _MOST_CORRECTION < recorded_s / simulated_s < _MOST_CORRECTION:  # else one of the two is overloaded
-                means.append((np.average(batches[block], weights=arriving), recorded_s - simulated_s))
-    mean_batches, errors_s = np.reshape(means, (-1, 2)).T
-    return mean_batches, errors_s
-
-
-def beyond_history(
-    fleet: FlowFleet, history: Recording, replicas: Mapping[WorkloadId, Floats | int]
-) -> dict[WorkloadId, float]:
-    """The workloads whose replicas are loaded well beyond the peak of those that ran, and by what factor."""
-    ratios = {}
-    for key in history.replicas:
-        capacities = np.array([fleet.capacity_per_s(key, index) for index in range(fleet.intervals)])
-        seen, simulated = (
-            np.nanquantile((arrivals * fleet.share_of_each(key, counts) / capacities)[history.arrivals > 0], 0.99)
-            for arrivals, counts in ((history.arrivals, history.replicas), (fleet.demand.arrivals, replicas))
-        )
-        if simulated > _EXTRAPOLATING * seen > 0:
-            ratios[key] = float(simulated / seen)
-    return ratios
-
-
-def _profile(model: PerformanceModel, demand: Demand, batch_limit: int) -> Profile:
+def _profile(model: PerformanceModel, history: Recording, batch_limit: int) -> Profile:
     """Tabulate the model as a profile. Outside the lengths that were seen, prefill time is proportional."""
-    busy = demand.arrivals > 0
 
     def seen(tokens: Floats) -> list[float]:
-        quantiles = np.quantile(tokens[busy], _SEEN, weights=demand.arrivals[busy], method="inverted_cdf")
-        return sorted(set(map(float, quantiles)))
+        return sorted(set(np.quantile(tokens, _SEEN, weights=history.requests, method="inverted_cdf").tolist()))
 
-    prompts = seen((demand.input_tokens * (1 - demand.cached_share)).clip(min=1))
-    prompts = sorted({*prompts, prompts[len(prompts) // 2] * float(np.quantile(demand.input_shape, _SEEN[-1]))})
+    prompts = sorted({*seen(history.input_tokens), 2 * seen(history.input_tokens)[-1]})
     prefill = [PrefillPoint(tokens, max(model.prefill_time_s(tokens), 1e-6)) for tokens in prompts]
     longest = prefill[-1]
     ends = PrefillPoint(0, 1e-6), PrefillPoint(longest.input_tokens * PASS_TOKENS, longest.time_s * PASS_TOKENS)
-    context = seen(demand.input_tokens + demand.output_tokens / 2)[-1]
+    context = seen(history.input_tokens + history.output_tokens / 2)[-1]
     decode = [  # the model's batch is what a request finds there, and leaves out the request itself
         DecodePoint(batch, tokens, max(model.step_time_s(batch - 1, tokens), 1e-6))
         for tokens in (1, context)
         for batch in np.geomspace(1, batch_limit, _BATCHES).tolist()
     ]
     return Profile((*prefill, *ends), tuple(decode), model.kv_capacity_tokens or 2 * context * batch_limit)
-
-
-def _replay(fleet: FlowFleet, history: Recording) -> Iterator[tuple[int, Period]]:
-    """The intervals in which the replicas that really ran finish some requests."""
-    recorded = {key: np.nan_to_num(counts).astype(int).tolist() for key, counts in history.replicas.items()}
-    ready: dict[WorkloadId, int] = {}
-    periods = fleet.serve(ready)
-    for index in range(fleet.intervals):
-        ready |= {key: counts[index] for key, counts in recorded.items()}
-        if (period := next(periods)) and period.completions:
-            yield index, period
-
-
-def _recorded_attainment(fleet: FlowFleet, history: Recording, objective: Objective) -> float:
-    """The attainment of what ran. Coarse buckets give only bounds on it.
-
-    Between those bounds, assume that latencies spread about their recorded means as the simulated ones do.
-    """
-    low, high = history.miss_bounds(objective)
-    shares = (low + high) / 2
-    for index, period in _replay(fleet, history):
-        ttft_s, itl_s = (
-            period.finished.latency_s(name) * mean_s[index] / max(period.finished.latency_s(name).mean(), 1e-9)
-            for name, mean_s in history.mean_s.items()
-        )
-        shares[index] = replace(period.finished, ttft_s=ttft_s, itl_s=itl_s).miss_share(objective)
-    return history.attainment(shares.clip(low, high))
-
-
-def _overhead_s(ttft: Fit) -> float:
-    """The TTFT spent outside the engines: the median of recorded less simulated, at most the lowest TTFTs seen."""
-    return max(min(_median(ttft.observed_s - ttft.modelled_s), float(np.nanquantile(ttft.observed_s, 0.05))), 0.0)
-
-
-def _evaluated(
-    fleet: FlowFleet, history: Recording, own: Mapping[WorkloadId, Recording], objective: Objective, observed: float
-) -> Calibration:
-    met, means_s = 0.0, {key: np.full((2, fleet.intervals), np.nan) for key in (None, *own)}
-    for index, period in _replay(fleet, history):
-        met += period.completions - period.misses(objective)
-        for key, (_, finished) in ((None, (0, period.finished)), *period.variants.items()):
-            if len(finished.ttft_s):
-                means_s[key][:, index] = finished.ttft_s.mean(), finished.itl_s.mean()
-
-    def fits_of(record: Recording, replicas: Sequence[Floats], modelled_s: Floats) -> dict[Latency, Fit]:
-        return {
-            latency: Fit(record.arrivals / record.interval_s / counts.clip(min=1), record.mean_s[latency], each_s)
-            for latency, counts, each_s in zip(record.mean_s, replicas, modelled_s, strict=True)
-        }
-
-    serving = [
-        np.sum([n for k, n in history.replicas.items() if k.role != r], axis=0) for r in (Role.DECODE, Role.PREFILL)
-    ]
-    fits = fits_of(history, serving, means_s[None])
-    own_fits = {
-        key: fits_of(record, [history.replicas[key]] * 2, means_s[key]) if key.variant else fits
-        for key, record in own.items()
-    }
-    return Calibration(history, fleet, observed, met / fleet.requests, fits, own_fits)
-
-
-def _distance(calibration: Calibration, prior_spread: float) -> float:
-    """Errors in the misses and in the TTFT of the average request, and a penalty for leaving the first guess."""
-    fit = calibration.fits["ttft"]
-    errors = np.nan_to_num(np.abs(np.log(fit.modelled_s / fit.observed_s.clip(min=1e-9)))).clip(max=1)
-    misses = 1 + _FEW_MISSES - calibration.simulated_attainment, 1 + _FEW_MISSES - calibration.observed_attainment
-    return (
-        _MISS_WEIGHT * abs(log2(misses[0] / misses[1]))
-        + float(np.average(errors, weights=calibration.history.answered_per_s))
-        + _SPREAD_PENALTY * abs(calibration.fleet.spread - prior_spread)
-    )
-
-
-def _median(values: Floats) -> float:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else np.inf

@@ -1,7 +1,7 @@
 """The planner beside the other options in a demo, a simulation or a backtest, and the report that is made of it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from math import inf
 from typing import TypeVar
@@ -10,10 +10,11 @@ import numpy as np
 
 from sla_planner import report
 from sla_planner.planning import Reason
-from sla_planner.report import Axis, Chart, Report, Section, Series, clock, downsample, highest, part_starts
+from sla_planner.planning.constants import DAY_S
+from sla_planner.report import Axis, Chart, Floats, Report, Section, Series, clock, downsample, highest, part_starts
 from sla_planner.simulation.calibration import Calibration
-from sla_planner.simulation.fleet.interface import Fleet
-from sla_planner.simulation.run import Fit, Outcome, Timeline
+from sla_planner.simulation.outcome import Outcome, rounded, windows_in_words
+from sla_planner.simulation.run import Fit, Timeline
 from sla_planner.simulation.setup import Setup
 from sla_planner.words import duration, number, percent
 
@@ -23,12 +24,16 @@ _NAMES = {"planner": "sla-planner", "actual": "What ran", "fixed": "Best fixed f
 _PHRASES = {"actual": "what ran", "fixed": "the best fixed fleet", "hpa": "an HPA tuned with hindsight"}
 _COLOURS = {"planner": report.BLUE, "actual": report.BLACK, "fixed": report.GREY, "hpa": report.ORANGE}
 _LIMITS = (Reason.AT_MAXIMUM, Reason.GPU_BUDGET, Reason.OBJECTIVE_UNREACHABLE)
-_NOTABLE_SHARE = 0.02  # of the time; a limit that binds for less explains little
 _SAME_COST = 0.005  # options this close are said to cost the same
+_MISS_POINTS = 168  # a week's hours
 _JSON_POINTS = 96  # enough to see the shape, and few enough to read
 _TIMELINE_NOTE = (
     "Starting replicas count, as they are paid for. Latency is that under the planner, and may pass the objective for "
     "short times. A correction factor is observed over predicted latency, and is 1 while the model is right."
+)
+_RECORDED_NOTE = (
+    "Starting replicas count, as they are paid for. Misses may pass the budget for short times, as the objective is "
+    "judged over whole windows. Latency is that of what ran."
 )
 
 
@@ -36,13 +41,15 @@ _TIMELINE_NOTE = (
 class Comparison:
     title: str
     setup: Setup
-    fleet: Fleet
     options: dict[str, Outcome]  # keyed and ordered as in `_NAMES`
     timeline: Timeline
     assumptions: Sequence[str]
     warnings: Sequence[str] = ()
     calibration: Calibration | None = None  # of a backtest
-    error_range: Sequence[float] = ()  # the least and most true GPU-hours of a simulated option, over those found
+
+    @property
+    def requests(self) -> float:
+        return float(np.nansum(self.timeline.requests_per_s)) * self.timeline.interval_s
 
     @property
     def baseline(self) -> str:
@@ -50,7 +57,7 @@ class Comparison:
         return "actual" if "actual" in self.options else "fixed"
 
     def meets(self, key: str) -> bool:
-        return self.options[key].attainment >= self.setup.objective.attainment
+        return self.options[key].meets
 
     @property
     def in_dollars(self) -> bool:
@@ -84,11 +91,7 @@ class Comparison:
     @property
     def limits(self) -> dict[Reason, float]:
         """Each limit that held the planner back for long enough to matter, with its share of the time."""
-        shares = {reason: self.timeline.limits[reason] / self.fleet.intervals for reason in _LIMITS}
-        return {reason: share for reason, share in shares.items() if share >= _NOTABLE_SHARE}
-
-    def gpu_hours_range(self, key: str) -> list[float]:
-        return [round(factor * self.options[key].gpu_hours, 4) for factor in self.error_range if key != "actual"]
+        return self.options["planner"].held_back(*_LIMITS)
 
     def stretches(self, values: Iterable[T | None]) -> list[tuple[T, float, float]]:
         """Each run of intervals with one true value, with its start and its end in seconds."""
@@ -96,18 +99,18 @@ class Comparison:
         for value, run in groupby(values):
             start, index = index, index + len(list(run))
             if value:
-                found.append((value, start * self.fleet.interval_s, index * self.fleet.interval_s))
+                found.append((value, start * self.timeline.interval_s, index * self.timeline.interval_s))
         return found
 
     def report(self) -> Report:
-        setup, length_s = self.setup, self.fleet.intervals * self.fleet.interval_s
+        setup, length_s = self.setup, self.timeline.intervals * self.timeline.interval_s
         gaps = self.stretches(np.isnan(self.timeline.requests_per_s))
         cells = {key: _cells(self, key) for key in self.options}
         rows = [[_NAMES[key], *cells[key].values(), each.description] for key, each in self.options.items()]
-        fits, check = (self.calibration or self.timeline).fits, [self.calibration.check] if self.calibration else []
-        model = "the simulated hardware's" if self.calibration else "the prediction of the planner's model"
+        fits, check = self.timeline.fits, [self.calibration.check] if self.calibration else []
+        note = _RECORDED_NOTE if self.calibration else _TIMELINE_NOTE
         sections = [
-            Section("Load, replicas and latency", _TIMELINE_NOTE, timeline=_time_charts(self, length_s)),
+            Section("Load, replicas and latency", note, timeline=_time_charts(self, length_s)),
             Section(
                 "Cost against attainment",
                 "The best choice is the one furthest left that is still above the line.",
@@ -116,22 +119,22 @@ class Comparison:
             ),
             Section(
                 "The model over its data",
-                f"Each dot is one interval. The fleet's latency is set against {model} at the same load.",
+                "Each dot is one interval. The fleet's latency is set against the planner's model at the same load.",
                 plots=[_fit_chart(latency, fit) for latency, fit in fits.items()],
             ),
-            Section("Fallback", lines=_fallbacks(self, length_s)),
+            Section("Fallback", lines=[] if self.calibration else _fallbacks(self, length_s)),
             Section("Gaps", lines=[f"{duration(end - at)} from {clock(setup.start_s, at)}" for _, at, end in gaps]),
             Section("Check", lines=check),
         ]
         baseline = cells[self.baseline]
         return Report(
             title=self.title,
-            summary=f"{self.fleet.requests:,.0f} requests in {duration(length_s)}. {setup.describe_objective()}",
+            summary=f"{self.requests:,.0f} requests in {duration(length_s)}. {setup.describe_objective()}",
             verdict=_verdict(self),
             good_news=self.meets("planner"),
             sections=sections,
             warnings=_warnings(self),
-            assumptions=[*self.assumptions, *_common_assumptions(setup, self.fleet)],
+            assumptions=self.assumptions,
             data=_data(self),
             headlines=[
                 (name, cell, f"{_NAMES[self.baseline]}: {baseline[name]}") for name, cell in cells["planner"].items()
@@ -145,14 +148,26 @@ def _verdict(result: Comparison) -> str:
     def spending(key: str) -> str:
         return f"for ${number(result.spent(key))}" if result.in_dollars else f"on {number(result.spent(key))} GPU-hours"
 
-    sentences, saving, baseline = [], result.saving, result.baseline
+    def when(key: str) -> str:
+        missed, count = result.options[key].missed_windows, len(result.options[key].windows)
+        return f" in {missed} of {windows_in_words(result.setup, count)}" * (missed > 0 and count > 1)
+
+    sentences, saving, baseline, planner = [], result.saving, result.baseline, result.options["planner"]
     if baseline == "actual" and not result.meets(baseline):
         lead = "More GPUs are needed: what" if result.needs_more_gpus else "What"
-        sentences.append(f"{lead} ran attained only {percent(result.options[baseline].attainment)}.")
-    outcome = f"the objective ({percent(result.options['planner'].attainment)}) {spending('planner')}"
+        overall = percent(result.options[baseline].attainment)
+        how = (
+            f"missed the objective{when(baseline)} ({overall} overall)"
+            if when(baseline)
+            else f"attained only {overall}"
+        )
+        sentences.append(f"{lead} ran {how}.")
+    overall = percent(planner.attainment) + " overall" * bool(when("planner"))
+    outcome = f"the objective{when('planner')} ({overall}) {spending('planner')}"
     same, less = ("as much", "less") if result.in_dollars else ("as many", "fewer")
     if not result.meets("planner"):
-        sentences.append(f"The planner misses {outcome}.")
+        against = f", against {spending(baseline).partition(' ')[2]} for {_PHRASES[baseline]}" * bool(when("planner"))
+        sentences.append(f"The planner misses {outcome}{against}.")
     elif abs(saving) < _SAME_COST:
         sentences.append(f"The planner meets {outcome}, {same} as {_PHRASES[baseline]}.")
     else:
@@ -165,7 +180,7 @@ def _verdict(result: Comparison) -> str:
         sentences.append(f"The cheapest option that passes is {_PHRASES[cheapest]}, {spending(cheapest)}.")
     else:
         sentences.append("It is the cheapest option that passes." if cheapest else "No option passes.")
-    if hours := result.gpu_hours_range("planner"):
+    if hours := planner.likely:
         sentences.append(f"The planner's true need is likely {' to '.join(map(number, hours))} GPU-hours.")
     if result.setup.gpus_assumed:
         sentences.append("This assumes 1 GPU a replica.")
@@ -184,27 +199,14 @@ def _warnings(result: Comparison) -> list[str]:
     return warnings
 
 
-def _common_assumptions(setup: Setup, fleet: Fleet) -> list[str]:
-    interval_s, batch_limit = fleet.interval_s, min(each.batch_limit for each in fleet.hardware.values())
-    replicas = " ".join(
-        f"A replica of {key} holds {setup.gpus(key)} GPU{'s' * (setup.gpus(key) > 1)} and starts in "
-        f"{duration(setup.startup_intervals(key, interval_s) * interval_s)}."
-        for key in setup.workloads
-    )
-    price = f" Without a costPerHour, a GPU-hour costs ${setup.gpu_price:.2f}." if setup.gpu_price else ""
-    return [
-        f"{replicas} Starting replicas are billed, and GPUs are always to be had.{price}",
-        f"Autoscalers decide every {duration(interval_s)}, and start-up times are rounded up to a multiple of that.",
-        f"Requests are routed {fleet.routing}. Engines batch up to {batch_limit}, first come first served.",
-        "The planner starts cold, sees only past metrics, and has an objective window no longer than this run. Its "
-        "rivals are tuned with hindsight on this very traffic, which nobody can do beforehand.",
-    ]
-
-
 def _cells(result: Comparison, key: str) -> dict[str, str]:
-    option = result.options[key]
+    option, missed = (
+        result.options[key],
+        "Days missed" if result.setup.objective.window_s == DAY_S else "Windows missed",
+    )
     return {
-        "Attainment": percent(option.attainment) + " (missed)" * (not result.meets(key)),
+        "Attainment": percent(option.attainment) + " (missed)" * (not option.meets and len(option.windows) == 1),
+        **({missed: f"{option.missed_windows} of {len(option.windows)}"} if len(option.windows) > 1 else {}),
         "GPU-hours": number(option.gpu_hours),
         **({"Cost": f"${number(option.cost)}"} if result.setup.priced else {}),
         "Peak GPUs": str(option.peak_gpus),
@@ -224,38 +226,61 @@ def _fallbacks(result: Comparison, length_s: float) -> list[str]:
 def _time_charts(result: Comparison, length_s: float) -> list[Chart]:
     timeline, objective, time = result.timeline, result.setup.objective, Axis.time(result.setup.start_s, length_s)
     flags = {
-        ("Fallback flag", report.YELLOW): [reason is not None for reason in timeline.fallback],
+        ("Fallback flag", report.YELLOW): [bool(reason and not result.calibration) for reason in timeline.fallback],
         ("No data", report.PALE_GREY): np.isnan(timeline.requests_per_s).tolist(),
     }
     bands = [Series(*look, "band", np.where(on, inf, np.nan)) for look, on in flags.items() if any(on)]
     load = Series("", report.GREEN, "area", timeline.requests_per_s)
     charts = [Chart("Requests a second", time, Axis.linear(0, 1.05 * highest([load.y])), [load, *bands])]
     for key in result.setup.workloads:
-        lines = [
-            Series(_NAMES[name], _COLOURS[name], "bold" if name == "planner" else "line", option.replicas[key])
-            for name, option in result.options.items()
-        ]
-        axis = Axis.linear(0, max(1.15 * highest(line.y for line in lines), 3))  # at least 3, so that ticks are whole
+        lines = [line(name, option.replicas[key]) for name, option in result.options.items()]
+        axis = Axis.linear(0, max(1.15 * highest(each.y for each in lines), 3))  # at least 3, so that ticks are whole
         charts.append(Chart(f"{key.variant or key.capitalize()} replicas", time, axis, [*lines, *bands]))
+    whose = "actual" if result.calibration else "planner"
+    if result.calibration:
+        charts.append(misses_chart(result.options, timeline.requests_per_s, time))
     for name, limit_s in objective.limits_s.items():
-        tail = Series(_NAMES["planner"], report.BLUE, "line", timeline.tail_s[name])
+        tail = replace(line(whose, timeline.tail_s[name]), style="line")
         series = [tail, Series("Objective", report.RED, "dashed", [limit_s]), *bands]
         title = f"{name.upper()} p{objective.attainment * 100:g}"
         charts.append(Chart(title, time, Axis.latency(limit_s, highest([tail.y])), series, limit_s))
-    for name, factors in timeline.correction.items():
+    for name, factors in () if result.calibration else timeline.correction.items():
         reach = max(highest([abs(factors - 1)]), 0.1)  # at least this, so that noise looks like noise
         series = [Series("", report.PURPLE, "line", factors), *bands]
         charts.append(Chart(f"{name.upper()} correction", time, Axis.linear(max(1 - reach, 0), 1 + reach), series))
     return charts
 
 
+def line(option: str, values: Floats) -> Series:
+    return Series(_NAMES[option], _COLOURS[option], "bold" if option == "planner" else "line", values)
+
+
+def misses_chart(options: Mapping[str, Outcome], requests: Floats, time: Axis) -> Chart:
+    """Of the planner and of what ran, each over parts of the time that are long enough to read."""
+    known = {
+        key: misses for key in ("planner", "actual") if key in options and (misses := options[key].misses) is not None
+    }
+    total, budget = downsample(requests, _MISS_POINTS), 1 - options["actual"].goal
+    lines = [
+        line(key, downsample(np.nan_to_num(misses) * requests, _MISS_POINTS) / np.where(total, total, np.nan))
+        for key, misses in known.items()
+    ]
+    axis = Axis.linear(
+        0, min(max(1.05 * highest(each.y for each in lines), 2 * budget), 1), lambda share: percent(share, True)
+    )
+    return Chart(
+        "Requests that miss", time, axis, [*lines, Series("Objective", report.RED, "dashed", [budget])], budget
+    )
+
+
 def _cost_chart(result: Comparison) -> Chart:
     goal, options = result.setup.objective.attainment, result.options
     x = Axis.linear(0, 1.1 * max(map(result.spent, options)), title="Dollars" if result.in_dollars else "GPU-hours")
-    lowest = min(goal, *(option.attainment for option in options.values()))
+    lowest = min(goal, *(option.worst for option in options.values()))
     y = Axis.linear(max(lowest - (1 - lowest) / 2, 0), 1, percent)
-    points = [Series(_NAMES[k], _COLOURS[k], "points", [options[k].attainment], [result.spent(k)]) for k in options]
-    return Chart("Attainment", x, y, [*points, Series("Objective", report.RED, "dashed", [goal])])
+    points = [Series(_NAMES[k], _COLOURS[k], "points", [options[k].worst], [result.spent(k)]) for k in options]
+    title = "Attainment" + " in the worst window" * (len(options["planner"].windows) > 1)
+    return Chart(title, x, y, [*points, Series("Objective", report.RED, "dashed", [goal])])
 
 
 def _fit_chart(latency: str, fit: Fit) -> Chart:
@@ -271,17 +296,17 @@ def _fit_chart(latency: str, fit: Fit) -> Chart:
 
 
 def _data(result: Comparison) -> dict[str, object]:
-    objective, fleet, timeline = result.setup.objective, result.fleet, result.timeline
+    objective, timeline = result.setup.objective, result.timeline
     fallbacks = result.stretches(timeline.fallback)
     data: dict[str, object] = {
         "objective": {f"{name}_s": objective.limits_s.get(name) for name in timeline.tail_s}
         | {"attainment": objective.attainment},
-        "requests": round(fleet.requests),
+        "requests": round(result.requests),
         "start_unix_s": result.setup.start_s or None,
-        "duration_s": fleet.intervals * fleet.interval_s,
-        "interval_s": fleet.interval_s,
-        **{key: _option_data(result, key) for key in result.options},
-        "saving": _rounded(result.saving) if result.meets("planner") else None,
+        "duration_s": timeline.intervals * timeline.interval_s,
+        "interval_s": timeline.interval_s,
+        **{key: option.data(result.setup.priced) for key, option in result.options.items()},
+        "saving": rounded(result.saving) if result.meets("planner") else None,
         "cheapest": result.cheapest,
         "fallbacks": [{"reason": reason, "start_s": start_s, "end_s": end_s} for reason, start_s, end_s in fallbacks],
     }
@@ -290,9 +315,9 @@ def _data(result: Comparison) -> dict[str, object]:
         data["needs_more_gpus"] = result.needs_more_gpus
         data["gaps"] = [{"start_s": start_s, "end_s": end_s} for _, start_s, end_s in gaps]
         data["reproduction"] = {
-            "observed_attainment": _rounded(calibration.observed_attainment),
-            "simulated_attainment": _rounded(calibration.simulated_attainment),
-            **{f"{latency}_error": _rounded(error) for latency, error in calibration.errors.items()},
+            "observed_attainment": rounded(calibration.actual.attainment),
+            "simulated_attainment": rounded(calibration.simulated_attainment),
+            **{f"{latency}_error": rounded(error) for latency, error in calibration.errors.items()},
         }
     series = {
         "requests_per_s": timeline.requests_per_s,
@@ -301,26 +326,7 @@ def _data(result: Comparison) -> dict[str, object]:
         **{f"{latency}_correction": values for latency, values in timeline.correction.items()},
     }
     data["timeline"] = {
-        "start_s": [index * fleet.interval_s for index in part_starts(fleet.intervals, _JSON_POINTS)],
-        **{name: list(map(_rounded, downsample(values, _JSON_POINTS))) for name, values in series.items()},
+        "start_s": [index * timeline.interval_s for index in part_starts(timeline.intervals, _JSON_POINTS)],
+        **{name: list(map(rounded, downsample(values, _JSON_POINTS))) for name, values in series.items()},
     }
     return data
-
-
-def _option_data(result: Comparison, key: str) -> dict[str, object]:
-    option = result.options[key]
-    return {
-        "description": option.description,
-        "attainment": _rounded(option.attainment),
-        "meets_objective": result.meets(key),
-        "gpu_hours": _rounded(option.gpu_hours),
-        "gpu_hours_range": result.gpu_hours_range(key) or None,
-        "cost": round(option.cost, 2) if result.setup.priced else None,
-        "peak_gpus": option.peak_gpus,
-        "mean_replicas": {key: _rounded(np.nanmean(counts)) for key, counts in option.replicas.items()},
-        "peak_replicas": option.peak_replicas,
-    }
-
-
-def _rounded(value: float | np.floating) -> float | None:
-    return round(float(value), 4) if np.isfinite(value) else None

@@ -1,18 +1,30 @@
 """What a team would run instead, tuned with hindsight: the cheapest fixed fleet and the cheapest HPA that pass."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import chain, permutations, product
+from itertools import permutations
 from math import ceil, log
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from sla_planner.planning.arrays import TINY, Array
+from sla_planner.planning.constants import HOUR_S, MINUTE_S
+from sla_planner.planning.demand import highest
+from sla_planner.planning.latency.forms import OUTPUT, PROMPT
 from sla_planner.policy import Role, WorkloadId
-from sla_planner.simulation.fleet.interface import Fleet, Period
-from sla_planner.simulation.run import Outcome, Progress, run
+from sla_planner.simulation.fleet.interface import Period
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.fleet.service import Service
+from sla_planner.simulation.fleet.steady import SteadyFleet
+from sla_planner.simulation.outcome import Outcome, scored
+from sla_planner.simulation.run import Progress, run
 from sla_planner.simulation.setup import Counts, Setup, Totals, describe_counts, totals_of
 from sla_planner.words import number
+
+Fleet: TypeAlias = RequestFleet | Service | SteadyFleet
 
 # The defaults of Kubernetes's HPA.
 _SYNC_S = 15
@@ -49,9 +61,7 @@ class Hpa:
         self._values = {role: deque[float](maxlen=ceil(_METRIC_WINDOW_S / self.interval_s)) for role in self.targets}
         self._proposals = {role: deque[int](maxlen=ceil(_DOWN_WINDOW_S / self.interval_s)) for role in self.targets}
 
-    def __call__(self, index: int, period: Period | None, ready: Counts, desired: Counts) -> Counts:
-        if period is None:
-            return {}
+    def __call__(self, index: int, period: Period, ready: Counts, desired: Counts) -> Counts:
         totals = {role: self._scale(role, period, max(count, 1)) for role, count in totals_of(desired).items()}
         return self.setup.filled(totals, self.order)
 
@@ -63,6 +73,29 @@ class Hpa:
         proposals.extend((proposal,) if proposals else (current, proposal))
         stable = min(max(current, proposal), max(proposals))
         return min(stable, max(current + 4, 2 * current) << (ceil(self.interval_s / _SYNC_S) - 1))
+
+    def on_fluid(self, service: Service) -> dict[WorkloadId, Array]:
+        """The counts for every minute at once. They follow the last minute's tokens, with no tolerance."""
+        asked: dict[WorkloadId, Array] = {}
+        for role, target in self.targets.items():
+            needs = np.ceil(np.roll(_tokens(service, role), 1) / target).clip(min=1)
+            totals, places = np.unique(highest(needs, _DOWN_WINDOW_S // MINUTE_S), return_inverse=True)
+            filled = [self.setup.filled(dict.fromkeys(self.targets, int(total)), self.order) for total in totals]
+            asked |= {
+                key: np.array([each[key] for each in filled], float)[places] for key in filled[0] if key.role == role
+            }
+        return asked
+
+
+def run_fixed(setup: Setup, fleet: Fleet, counts: Counts, goal: float = 0.0) -> Outcome:
+    if isinstance(fleet, RequestFleet):
+        outcome = run(setup, fleet, counts, goal=goal)
+    elif isinstance(fleet, Service):
+        outcome = scored(setup, fleet, {key: np.full(len(fleet.loads), float(count)) for key, count in counts.items()})
+    else:
+        hour = {key: np.array([float(count)]) for key, count in counts.items()}
+        outcome = Outcome.of(setup, HOUR_S, fleet.attainment(counts, setup.objective), hour)
+    return replace(outcome, description=describe_counts(counts))
 
 
 @dataclass(frozen=True)
@@ -94,7 +127,7 @@ class Rivals:
     def cheapest_fixed(self, near: Counts | None = None) -> Outcome | None:
         """None if no fleet within the replica limits meets the goal."""
         found = []
-        for family in map(self._fixed_family, self._orders()):
+        for family in map(self._fixed_family, self._setup.orders()):
             start = family.clamp(totals_of(near or dict.fromkeys(self._setup.workloads, 0)))
             guess = self._search(family, self._guide, start, 1) if self._guide else None
             found.append(self._search(family, self._fleet, guess.levels if guess else start, 1))
@@ -105,15 +138,15 @@ class Rivals:
         setup = self._setup
         most = totals_of({key: settings.max_replicas for key, settings in setup.workloads.items()})
         while not (best := self.cheapest_fixed(near)):
-            largest = (run(setup, self._fleet, setup.filled(most, order)) for order in self._orders())
-            self._goal = max(outcome.attainment for outcome in largest) - _NEAR_BEST
+            largest = (run_fixed(setup, self._fleet, setup.filled(most, order)) for order in self._setup.orders())
+            self._goal = max(outcome.worst for outcome in largest) - _NEAR_BEST
         return best
 
     def tuned_hpa(self, fixed: Counts, start: Counts) -> Outcome:
         """The better of HPAs on token rate and on concurrency. At level 0 one holds `fixed` under the mean load."""
         rough = self._guide or self._fleet
         means = _mean_metrics(rough, fixed)
-        families = [self._hpa_family(metric, means[metric], fixed, start) for metric in HpaMetric]
+        families = [self._hpa_family(metric, means[metric], fixed, start) for metric in means]
         origin = dict.fromkeys(totals_of(fixed), 0)
         found = [(f, best) for f in families if (best := self._search(f, rough, origin, _HPA_STRIDE))]
         family, best = min(found, key=lambda pair: _cost(pair[1].outcome), default=(families[0], None))
@@ -121,21 +154,11 @@ class Rivals:
             best = self._search(family, self._fleet, best.levels if best else origin, 1)
         return best.outcome if best else family.run(self._fleet, origin, 0)
 
-    def _orders(self) -> Iterator[Sequence[WorkloadId]]:
-        """In each component, one variant alone, or one that overflows into each of the others, or into them all."""
-        choices = []
-        for role in self._setup.policy.spec.components:
-            keys = [key for key in self._setup.workloads if key.role == role]
-            by_price = tuple(sorted(keys, key=lambda key: self._setup.cost_per_hour({key: 1})))
-            choices.append(dict.fromkeys([*permutations(keys, 1), *permutations(keys, 2), by_price]))
-        return (tuple(chain(*orders)) for orders in product(*choices))
-
     def _fixed_family(self, order: Sequence[WorkloadId]) -> _Family:
-        def run_fixed(fleet: Fleet, levels: Totals, goal: float) -> Outcome:
-            counts = self._setup.filled(levels, order)
-            return replace(run(self._setup, fleet, counts, goal=goal), description=describe_counts(counts))
+        def run_filled(fleet: Fleet, levels: Totals, goal: float) -> Outcome:
+            return run_fixed(self._setup, fleet, self._setup.filled(levels, order), goal)
 
-        return _Family("Sizing a fixed fleet", run_fixed, lambda levels: totals_of(self._setup.filled(levels, order)))
+        return _Family("Sizing a fixed fleet", run_filled, lambda levels: totals_of(self._setup.filled(levels, order)))
 
     def _hpa_family(self, metric: HpaMetric, means: dict[Role, float], fixed: Counts, start: Counts) -> _Family:
         """HPAs that use the same variants as `fixed`, and first fill the one that is nearest its maximum there."""
@@ -145,7 +168,11 @@ class Rivals:
 
         def run_hpa(fleet: Fleet, levels: Totals, goal: float) -> Outcome:
             targets = {role: means[role] / totals[role] / _HPA_NOTCH**level for role, level in levels.items()}
-            outcome = run(setup, fleet, start, Hpa(setup, fleet.interval_s, metric, targets, order), goal)
+            if isinstance(fleet, RequestFleet):
+                outcome = run(setup, fleet, start, Hpa(setup, fleet.interval_s, metric, targets, order), goal)
+            else:
+                assert isinstance(fleet, Service)
+                outcome = scored(setup, fleet, Hpa(setup, MINUTE_S, metric, targets, order).on_fluid(fleet))
             each = ", ".join(f"{role} {number(target)}" for role, target in targets.items())
             variants = ", then ".join(key.variant for key in order if key.variant)
             return replace(outcome, description=f"{metric} a replica: {each}{variants and f'; on {variants}'}")
@@ -163,7 +190,7 @@ class Rivals:
             if any(all(levels[key] <= known[key] for key in levels) for known in failed):
                 return None
             self._progress(family.name, 0)
-            if (outcome := family.run(fleet, levels, self._goal)).attainment >= self._goal:
+            if (outcome := family.run(fleet, levels, self._goal)).worst >= self._goal:
                 return _Rival(levels, outcome)
             failed.append(levels)
             return None
@@ -195,9 +222,17 @@ class Rivals:
 
 
 def _mean_metrics(fleet: Fleet, fixed: Counts) -> dict[HpaMetric, dict[Role, float]]:
-    means = {metric: dict.fromkeys(totals_of(fixed), 1e-9) for metric in HpaMetric}  # never zero, as targets divide
-    for period in filter(None, fleet.serve(fixed)):
+    """Those that this fleet has. None is zero, as targets divide."""
+    if isinstance(fleet, Service):
+        return {HpaMetric.TOKENS: {role: float(_tokens(fleet, role).mean()) + TINY for role in totals_of(fixed)}}
+    assert isinstance(fleet, RequestFleet)  # a steady load needs no autoscaler
+    means = {metric: dict.fromkeys(totals_of(fixed), 1e-9) for metric in HpaMetric}
+    for period in fleet.serve(fixed):
         for metric, by_role in means.items():
             for role in by_role:
                 by_role[role] += metric.read(role, period, fleet.interval_s) / fleet.intervals
     return means
+
+
+def _tokens(service: Service, role: Role) -> Array:
+    return service.loads[:, OUTPUT if role == Role.DECODE else PROMPT]

@@ -1,8 +1,8 @@
-"""One run: an autoscaler sizes a simulated fleet, interval by interval, and is billed for every replica."""
+"""One run: an autoscaler sizes a fleet that serves every request, and is billed for every replica."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 from typing import NamedTuple, TypeAlias, get_args
 
@@ -12,13 +12,15 @@ from sla_planner import planning
 from sla_planner.planning import Decision, Latency, Missing, Reason, Snapshot, State, Workload
 from sla_planner.policy import Mode, WorkloadId, parse_policy
 from sla_planner.report import Floats
-from sla_planner.simulation.fleet.interface import Counters, Fleet, Period, longest_wait_s
+from sla_planner.simulation.fleet.interface import Counters, Period, longest_wait_s
+from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.outcome import Outcome
 from sla_planner.simulation.setup import Counts, Setup
 from sla_planner.telemetry.readings.scrapes import ScrapeReader
 from sla_planner.telemetry.readings.traffic import nothing_read
 
 # Given an interval's index, what happened in it, and the ready and desired replicas, it returns new desired counts.
-Autoscaler: TypeAlias = Callable[[int, Period | None, Counts, Counts], Counts]
+Autoscaler: TypeAlias = Callable[[int, Period, Counts, Counts], Counts]
 
 # Called with a stage's name and the share of it that is done, which is 0 where that is not known.
 Progress: TypeAlias = Callable[[str, float], None]
@@ -26,7 +28,6 @@ Progress: TypeAlias = Callable[[str, float], None]
 _INTERVALS_S = (15.0, 30.0, 60.0, 120.0, 180.0)  # beyond three minutes an autoscaler no longer behaves as it does live
 _MAX_INTERVALS = 2000  # a decision takes a few milliseconds, so this many take about ten seconds
 _OUTAGE = Missing(Reason.PROMETHEUS_UNREACHABLE, "a simulated outage")
-_GAP = Missing(Reason.NO_SERIES, "a gap in the history")
 _SHORTEST_WINDOW_S = 600  # that a policy allows
 
 
@@ -39,28 +40,9 @@ def choose_interval_s(duration_s: float) -> float:
     return next((step_s for step_s in _INTERVALS_S if duration_s / step_s <= _MAX_INTERVALS), _INTERVALS_S[-1])
 
 
-@dataclass(frozen=True)
-class Outcome:
-    attainment: float
-    replicas: dict[WorkloadId, Floats]  # held in each interval, starting and draining ones too; NaN in a gap
-    gpu_hours: float
-    cost: float  # in the unit of `Setup.cost_per_hour`
-    peak_gpus: int
-    description: str = ""
-
-    @classmethod
-    def of(cls, setup: Setup, interval_s: float, attainment: float, replicas: dict[WorkloadId, Floats]) -> "Outcome":
-        gpus = np.sum([counts * setup.gpus(key) for key, counts in replicas.items()], axis=0)
-        cost = setup.cost_per_hour({key: float(np.nansum(counts)) for key, counts in replicas.items()})
-        hours = interval_s / 3600
-        return cls(attainment, replicas, float(np.nansum(gpus)) * hours, cost * hours, round(np.nanmax(gpus)))
-
-    @property
-    def peak_replicas(self) -> Counts:
-        return {key: round(np.nanmax(counts)) for key, counts in self.replicas.items()}
-
-
-def run(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscaler | None = None, goal: float = 0.0) -> Outcome:
+def run(
+    setup: Setup, fleet: RequestFleet, start: Counts, autoscaler: Autoscaler | None = None, goal: float = 0.0
+) -> Outcome:
     """Without an autoscaler the fleet is fixed. The run stops as soon as its attainment cannot reach `goal`.
 
     A replica with no node is not billed. One whose node is taken away drains, as it does after a spot notice.
@@ -72,16 +54,15 @@ def run(setup: Setup, fleet: Fleet, start: Counts, autoscaler: Autoscaler | None
     starting: dict[WorkloadId, list[int]] = {key: [] for key in workloads}  # the interval after which each is ready
     recent_arrivals = deque[float](maxlen=ceil(longest_wait_s(objective) / fleet.interval_s))
     for index, period in enumerate(fleet.serve(ready)):
-        billed.append([scheduled[key] + period.gauges[key].draining if period else np.nan for key in workloads])
-        if period:
-            misses = period.misses(objective)
-            recent_arrivals.append(period.arrivals)
-            met += period.completions - misses
-            missed += misses
-            # Requests that have waited longer than the limit will miss, although they have not finished yet.
-            overdue = max(sum(gauges.waiting for gauges in period.gauges.values()) - sum(recent_arrivals), 0)
-            if goal > 0 and missed + overdue > (1 - goal) * fleet.requests + 0.5:
-                break
+        billed.append([scheduled[key] + period.gauges[key].draining for key in workloads])
+        misses = period.misses(objective)
+        recent_arrivals.append(period.arrivals)
+        met += period.completions - misses
+        missed += misses
+        # Requests that have waited longer than the limit will miss, although they have not finished yet.
+        overdue = max(sum(gauges.waiting for gauges in period.gauges.values()) - sum(recent_arrivals), 0)
+        if goal > 0 and missed + overdue > (1 - goal) * fleet.requests + 0.5:
+            break
         if autoscaler:
             desired |= autoscaler(index, period, ready, desired)
         for key in workloads:
@@ -105,7 +86,8 @@ class Fit(NamedTuple):
 class Timeline:
     """One entry for each interval of the planner's run. NaN is a gap, or nothing to measure."""
 
-    def __init__(self, intervals: int) -> None:
+    def __init__(self, intervals: int, interval_s: float) -> None:
+        self.intervals, self.interval_s = intervals, interval_s
         self.requests_per_s = np.full(intervals, np.nan)
         self.tail_s = {name: np.full(intervals, np.nan) for name in ("ttft", "itl", "e2e")}  # the objective's quantile
         self.correction = {latency: np.full(intervals, np.nan) for latency in get_args(Latency)}
@@ -113,8 +95,8 @@ class Timeline:
         self.fallback: list[Reason | None] = [None] * intervals
         self.limits = Counter[Reason]()  # the intervals in which each guard or note was in force
 
-    def add_period(self, index: int, period: Period, interval_s: float, quantile: float) -> None:
-        self.requests_per_s[index] = period.arrivals / interval_s
+    def add_period(self, index: int, period: Period, quantile: float) -> None:
+        self.requests_per_s[index] = period.arrivals / self.interval_s
         if count := len(period.finished.ttft_s):
             rank = int(quantile * count)
             for name, tails_s in self.tail_s.items():
@@ -135,7 +117,7 @@ class Timeline:
 
 def run_planner(
     setup: Setup,
-    fleet: Fleet,
+    fleet: RequestFleet,
     start: Counts,
     progress: Progress,
     outage: Container[int] = (),  # intervals in which the fleet serves on, but the planner cannot see it
@@ -148,27 +130,23 @@ def run_planner(
     window_s = min(setup.objective.window_s, max(fleet.intervals * fleet.interval_s, _SHORTEST_WINDOW_S))
     resource = setup.changed(window_s=window_s).policy.to_resource()
     resource["spec"]["mode"], resource["metadata"]["annotations"] = Mode.SCALE.value, {}
-    policy, state, timeline = parse_policy(resource), warm or State(), Timeline(fleet.intervals)
+    policy, state, timeline = parse_policy(resource), warm or State(), Timeline(fleet.intervals, fleet.interval_s)
     counters, reader = Counters(fleet.hardware), ScrapeReader(fleet.interval_s, fleet.interval_s)
     reader.add(counters.scrape(setup.start_s))
 
-    def decide(index: int, period: Period | None, ready: Counts, desired: Counts) -> Counts:
+    def decide(index: int, period: Period, ready: Counts, desired: Counts) -> Counts:
         nonlocal state
         progress("Running the planner", (index + 1) / fleet.intervals)
         now_s = setup.start_s + (index + 1) * fleet.interval_s
-        if period:
-            counters.count(period)
-            timeline.add_period(index, period, fleet.interval_s, setup.objective.attainment)
+        counters.count(period)
+        timeline.add_period(index, period, setup.objective.attainment)
         reader.add(counters.scrape(now_s))
-        if period is None or index in outage:
-            readings = nothing_read(setup.workloads, _OUTAGE if period else _GAP, fleet.interval_s)
-        else:
-            readings = reader.read(now_s)
+        readings = nothing_read(setup.workloads, _OUTAGE, fleet.interval_s) if index in outage else reader.read(now_s)
         workloads: dict[WorkloadId, Workload | Missing] = {
             key: Workload(
                 desired=desired[key],
                 ready=ready[key],
-                draining=period.gauges[key].draining if period else 0,
+                draining=period.gauges[key].draining,
                 unschedulable=desired[key] - setup.scheduled(key, desired[key], index * fleet.interval_s),
                 gpus_per_replica=setup.gpus(key),
                 startup_s=setup.startup_intervals(key, fleet.interval_s) * fleet.interval_s,
@@ -179,4 +157,6 @@ def run_planner(
         timeline.add_decision(index, decision)
         return decision.targets
 
-    return replace(run(setup, fleet, start, decide), description="default settings"), timeline
+    outcome = run(setup, fleet, start, decide)
+    limits = {reason: count / fleet.intervals for reason, count in timeline.limits.items()}
+    return replace(outcome, description="default settings", limits=limits), timeline

@@ -1,8 +1,9 @@
 """The deployment that is simulated: its policy, and what its replicas hold, cost and take to start."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, permutations, product
 from math import ceil
 from typing import TypeAlias
 
@@ -58,6 +59,10 @@ class Setup:
         return resources_of(self.policy, self.found, self.gpu_price)
 
     @property
+    def startups_s(self) -> dict[WorkloadId, float]:
+        return {key: each.startup_s for key, each in self.resources.items()}
+
+    @property
     def has_variants(self) -> bool:
         return any(key.variant for key in self.workloads)
 
@@ -91,6 +96,29 @@ class Setup:
             lacking = max(wanted - totals_of(counts)[key.role], 0)
             counts[key] = min(counts[key] + lacking, self.workloads[key].max_replicas)
         return counts
+
+    def orders(self) -> Iterator[Sequence[WorkloadId]]:
+        """In each component, one variant alone, or one that overflows into each of the others, or into them all."""
+        choices = []
+        for role in self.policy.spec.components:
+            keys = [key for key in self.workloads if key.role == role]
+            by_price = tuple(sorted(keys, key=lambda key: self.cost_per_hour({key: 1})))
+            choices.append(dict.fromkeys([*permutations(keys, 1), *permutations(keys, 2), by_price]))
+        return (tuple(chain(*orders)) for orders in product(*choices))
+
+    def describe_replicas(self, interval_s: float = 1.0) -> str:
+        """Start-up times are rounded up to a multiple of `interval_s`."""
+        replicas = " ".join(
+            f"A replica of {key} holds {self.gpus(key)} GPU{'s' * (self.gpus(key) > 1)} and starts in "
+            f"{duration(self.startup_intervals(key, interval_s) * interval_s)}."
+            for key in self.workloads
+        )
+        price = f" Without a costPerHour, a GPU-hour costs ${self.gpu_price:.2f}." if self.gpu_price else ""
+        return f"{replicas} Starting replicas are billed, and GPUs are always to be had.{price}"
+
+    def objective_data(self) -> dict[str, float]:
+        limits_s = {f"{name}_s": limit_s for name, limit_s in self.objective.limits_s.items()}
+        return limits_s | {"attainment": self.objective.attainment}
 
     def describe_objective(self) -> str:
         limits_s = self.objective.limits_s

@@ -1,1 +1,1 @@
-"""Simulated replicas and routers behind one interface, `Fleet`, and the counters that they expose."""
+"""Simulated fleets: request by request, under a steady load, or as the sizing's fluid."""

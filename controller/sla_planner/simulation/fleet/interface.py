@@ -1,11 +1,11 @@
-"""What both simulated fleets share: a replica's timings, an interval's result, and the counters made from it."""
+"""A simulated replica's timings, an interval's result, and the counters made from it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -107,9 +107,6 @@ class Finished:
         itl_s = (finish_s - first_token_s) / np.maximum(answers - 1, 1)
         return cls(prompts, answers, first_token_s - arrival_s + overhead_s, itl_s)
 
-    def __getitem__(self, part: slice) -> "Finished":
-        return Finished(self.input_tokens[part], self.output_tokens[part], self.ttft_s[part], self.itl_s[part])
-
     def latency_s(self, name: str) -> Floats:
         """`name` is ttft, itl or e2e."""
         if name == "e2e":
@@ -129,7 +126,7 @@ class Period:
 
     arrivals: float
     completions: float
-    finished: Finished  # all the completions, or a sample of them
+    finished: Finished
     mean_input_tokens: float  # of the arrivals
     mean_output_tokens: float
     gauges: dict[WorkloadId, Gauges]
@@ -138,19 +135,6 @@ class Period:
 
     def misses(self, objective: Objective) -> float:
         return self.completions * self.finished.miss_share(objective)
-
-
-class Fleet(Protocol):
-    """Some traffic, and simulated replicas that serve it."""
-
-    interval_s: float
-    intervals: int
-    requests: float
-    hardware: Mapping[WorkloadId, Hardware]
-    routing: str  # completes "requests are routed"
-
-    def serve(self, ready: Mapping[WorkloadId, int]) -> Iterator[Period | None]:
-        """Yield each interval in turn. The caller changes `ready` between them to scale. None is a gap in the data."""
 
 
 class Counters:

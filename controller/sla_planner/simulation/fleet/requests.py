@@ -270,6 +270,7 @@ class RequestFleet:
         self.intervals, self.requests = len(arrivals), float(len(self.trace))
 
     def serve(self, ready: Mapping[WorkloadId, int]) -> Iterator[Period]:
+        """Yield each interval in turn. The caller changes `ready` between them to scale."""
         pipeline = Pipeline(self.hardware, self.router)
         variants = [key for key in self.hardware if key.variant]
         for index in range(self.intervals):

@@ -1,131 +1,166 @@
-"""What really ran, interval by interval: the demand, the replicas and the latencies. A gap is NaN, never zero."""
+"""What really ran, minute by minute: the load, the replicas and the misses. A gap is NaN, never zero."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
-from copy import copy
-from itertools import dropwhile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, dropwhile
 
 import numpy as np
-from scipy.special import ndtri
 
 from sla_planner.errors import PlannerError
-from sla_planner.planning import Cause, Histogram, Latency, Missing, Snapshot, Traffic, miss_share
-from sla_planner.policy import Objective, Policy, WorkloadId
+from sla_planner.planning import Cause, Histogram, Missing, Snapshot, Traffic, Workload, constants
+from sla_planner.planning.constants import MINUTE_S
+from sla_planner.planning.demand import highest
+from sla_planner.planning.latency.forms import PromptLengths, mix_of
+from sla_planner.planning.latency.objective import BucketReader
+from sla_planner.policy import Policy, Role, WorkloadId
 from sla_planner.report import Floats
-from sla_planner.simulation.traffic.demand import DRAWN, Demand, length_shape
 
-_STRETCHES = 20  # parts of the history; the length histograms are pooled within each
-_RAREST = 1e-4  # the share of requests that is taken to lie beyond the outermost bucket that has any
+_SPREAD_SAMPLES = 100  # windows that show how the prompts' lengths are spread
+
+
+class NoHistoryError(PlannerError):
+    """No part of the history can be used."""
 
 
 class Recording:
-    """The recorded intervals, from the first that has data."""
+    """The minutes from the first that has data. Those before `first` are only there for the planner to learn from."""
 
-    def __init__(self, policy: Policy, snapshots: Sequence[Snapshot], interval_s: float) -> None:
-        recorded = list(dropwhile(_gap, snapshots))
-        self.gap_causes = Counter(cause.reason for snapshot in recorded if (cause := _gap(snapshot)))
-        if not recorded:
+    def __init__(
+        self, policy: Policy, snapshots: Sequence[Snapshot], from_s: float = 0.0, since_s: float = 0.0
+    ) -> None:
+        """What follows `from_s` is judged. What came before `since_s` ran on another pod template."""
+        judged = [snapshot for snapshot in snapshots if snapshot.time_s > from_s]
+        self.snapshots, self.since_s, self.warnings = self.usable(judged), since_s, list[str]()
+        self.gap_causes = Counter(cause.reason for each in dropwhile(_gap, judged) if (cause := _gap(each)))
+        self._objective, self._usable = policy.spec.objective, self.usable(snapshots)
+        ends_s = np.array([snapshot.time_s for snapshot in snapshots])
+        usable = np.array([not _gap(snapshot) for snapshot in snapshots])
+        starts_s = np.append(ends_s[0] - snapshots[0].readings.window_s, ends_s[:-1])[usable]
+        self.start_s = float(starts_s[0] // MINUTE_S * MINUTE_S)
+        self._minutes = (((starts_s + ends_s[usable]) / 2 - self.start_s) // MINUTE_S).astype(int)
+        times_s = np.arange(self.start_s + MINUTE_S / 2, max(ends_s[-1], self.start_s + MINUTE_S), MINUTE_S)
+        begins_s = max(starts_s[-len(self.snapshots)], from_s)
+        self.first = min(int(times_s.searchsorted(begins_s)), len(times_s) - 1)
+        self.known = usable[ends_s.searchsorted(times_s).clip(max=len(ends_s) - 1)]
+        self.known[self.first] = True
+
+        self.requests = self.traffic(lambda traffic: traffic.arrivals_per_s) * MINUTE_S
+        self.input_tokens = self.traffic(lambda traffic: traffic.input_tokens)
+        self.output_tokens = self.traffic(lambda traffic: traffic.output_tokens)
+        self.replicas = {key: self.column(_ready(each, key) for each in self._usable) for key in policy.workloads}
+
+    @staticmethod
+    def usable(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+        """Raises if there is none."""
+        if not (usable := [snapshot for snapshot in snapshots if not _gap(snapshot)]):
             raise _nothing_recorded(snapshots)
-        self.interval_s, self.start_s = interval_s, recorded[0].time_s - interval_s
-        self.snapshots = snapshots  # with the gaps
-        self._usable = [None if _gap(snapshot) else snapshot for snapshot in recorded]
-        self.replicas = {key: self._replicas(key) for key in policy.workloads}
-        self._read_requests(None)
-        if not np.nansum(self.arrivals):
-            raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
-        if not self.answered_per_s.any():
-            raise PlannerError("the history holds no TTFT; sla-planner doctor shows what is missing")
+        return usable
 
-    def _read_requests(self, variant: WorkloadId | None) -> None:
-        self._variant = variant
-        self.arrivals = self._traffic(lambda traffic: traffic.arrivals_per_s) * self.interval_s
-        self.mean_s: dict[Latency, Floats] = {
-            "ttft": self._traffic(lambda traffic: traffic.ttft_s),
-            "itl": self._traffic(lambda traffic: traffic.itl_s),
-        }
-        self.answered_per_s = np.nan_to_num(
-            self._traffic(lambda traffic: sum(traffic.ttft_s.rates) if isinstance(traffic.ttft_s, Histogram) else 0)
+    def column(self, readings: Iterable[float | Histogram | Missing | None]) -> Floats:
+        """Each minute's mean of a reading from each usable snapshot. Other minutes are interpolated."""
+        means = (reading.mean if isinstance(reading, Histogram) else reading for reading in readings)
+        values = np.array([mean if isinstance(mean, int | float) else np.nan for mean in means], dtype=float)
+        minutes, places = np.unique(self._minutes[np.isfinite(values)], return_inverse=True)
+        if not len(minutes):
+            return np.full(len(self.known), np.nan)
+        by_minute = np.bincount(places, values[np.isfinite(values)]) / np.bincount(places)
+        return np.interp(np.arange(len(self.known)), minutes, by_minute)
+
+    def traffic(self, read: Callable[[Traffic], float | Histogram | Missing | None]) -> Floats:
+        return self.column(read(snapshot.readings.traffic) for snapshot in self._usable)
+
+    def loads(self) -> Floats:
+        """A row for each minute, as the planner's history holds it."""
+        for lengths, what in ((self.input_tokens, "prompts"), (self.output_tokens, "answers")):
+            if np.isnan(lengths).any():
+                raise PlannerError(f"the history lacks the length of {what}; sla-planner doctor shows what is missing")
+        prompts = (
+            each.readings.traffic.input_tokens for each in self._usable[:: len(self._usable) // _SPREAD_SAMPLES + 1]
+        )
+        spreads = [PromptLengths.of(each).cv2 for each in prompts if isinstance(each, Histogram) and any(each.rates)]
+        cached = np.nan_to_num(self.traffic(lambda traffic: traffic.cached_share)).clip(max=0.999)  # if unknown, none
+        means = zip(self.input_tokens.clip(min=1), self.output_tokens.clip(min=1), cached, strict=True)
+        spread = float(np.mean(spreads or [0.0]))
+        return (
+            np.array([mix_of(prompt, answer, share, spread) for prompt, answer, share in means])
+            * self.requests[:, None]
+            / MINUTE_S
         )
 
-    def of(self, key: WorkloadId) -> "Recording":
-        """The history of only the requests that this workload served."""
-        if not key.variant:
-            return self
-        own = copy(self)
-        own._read_requests(key)
-        return own
+    def long_prompt(self) -> float:
+        """The length that few prompts passed."""
+        return float(np.nanmax(self.traffic(lambda traffic: _quantile(traffic.input_tokens, 0.95))[self.first :]))
 
-    def weights(self) -> dict[WorkloadId, float]:
-        """For each variant that ran beside another: the requests that it got, over what round robin would give it."""
-        weights = {}
-        for key, own in self.replicas.items():
-            total = sum(counts for other, counts in self.replicas.items() if other.role == key.role)
-            got = self.of(key).arrivals
-            mixed = (own > 0) & (own < total) & (self.arrivals > 0) & (got >= 0)
-            if got[mixed].any():
-                weights[key] = float(got[mixed].sum() / (self.arrivals * own / np.maximum(total, 1))[mixed].sum())
-        return weights
-
-    def demand(self) -> Demand:
-        prompts, answers = (lambda traffic: traffic.input_tokens), (lambda traffic: traffic.output_tokens)
-        cached_share = self._traffic(lambda traffic: traffic.cached_share)
-        return Demand(
-            interval_s=self.interval_s,
-            arrivals=self.arrivals,
-            input_tokens=_filled(self._traffic(prompts), "the length of prompts"),
-            output_tokens=_filled(self._traffic(answers), "the length of answers"),
-            cached_share=np.nan_to_num(cached_share).clip(max=0.99),  # if unknown, assume no cache hits
-            input_shape=self._shape(prompts, seed=1),
-            output_shape=self._shape(answers, seed=2),
-        )
+    def tail_s(self, latency: str) -> Floats:
+        """The latency at the objective's quantile."""
+        return self.traffic(lambda traffic: _quantile(getattr(traffic, f"{latency}_s"), self._objective.attainment))
 
     def batch_limit(self, key: WorkloadId) -> int | None:
         """The latest batch limit that the engines exposed."""
-        limits = self._column(lambda snapshot: snapshot.readings.engines[key].batch_limit)
-        return int(limits[limits >= 1][-1]) if (limits >= 1).any() else None
+        limits = (snapshot.readings.engines[key].batch_limit for snapshot in reversed(self.snapshots))
+        return next((int(limit) for limit in limits if not isinstance(limit, Missing) and limit >= 1), None)
 
-    def miss_bounds(self, objective: Objective) -> tuple[Floats, Floats]:
-        """The least and the most that the buckets allow for the share of each interval's requests that missed."""
-        bounds = np.zeros((2, len(self._usable)))
-        for index, snapshot in enumerate(self._usable):
-            if snapshot and self.answered_per_s[index]:
-                traffic = snapshot.readings.traffic
-                limits = ((getattr(traffic, f"{name}_s"), limit_s) for name, limit_s in objective.limits_s.items())
-                if shares := [miss_share(seen, limit_s) for seen, limit_s in limits if isinstance(seen, Histogram)]:
-                    bounds[:, index] = max(share.low for share in shares), min(sum(share.high for share in shares), 1)
-                else:
-                    bounds[1, index] = 1
-        return bounds[0], bounds[1]
+    def misses(self, idle_itl_s: float = 0.0) -> tuple[Floats, dict[Role, Floats]]:
+        """The share of each minute's requests that missed; and for each component, the rows of `History.served`.
 
-    def attainment(self, miss_shares: Floats) -> float:
-        return 1 - float(np.average(miss_shares, weights=self.answered_per_s))
+        As in the planner, a late first token is put down to decode while requests wait there, and requests are not
+        judged in a queue that has stood for long.
+        """
+        shares: dict[str, Floats] = {name: np.zeros(len(self.known)) for name in ("ttft", "itl", "e2e")}
+        for name, limit_s in self._objective.limits_s.items():
+            shares[name] = self.column(self._shares(name, limit_s, idle_itl_s * (name == "itl")))
+        if self.requests.any() and all(np.isnan(shares[name]).any() for name in self._objective.limits_s):
+            raise PlannerError("the history holds no latencies; sla-planner doctor shows what is missing")
+        late, slow, ended_late = map(np.nan_to_num, shares.values())
+        slow = np.maximum(slow, ended_late - late)
+        refused, failed = (
+            (np.nan_to_num(self.traffic(read)) * MINUTE_S / self.requests.clip(min=1e-9)).clip(max=1)
+            for read in (lambda traffic: traffic.refused_per_s, lambda traffic: traffic.failed_per_s)
+        )
+        late = 1 - (1 - late) * (1 - refused)
+        either = 1 - (1 - late) * (1 - slow)
+        ready, queues = self._by_role()
+        decode_waits = queues.get(Role.DECODE, 0) > ready.get(Role.DECODE, 0)
+        blamed = {Role.PREFILL: late, Role.DECODE: np.where(decode_waits, either, slow), Role.AGGREGATED: either}
+        served = {}
+        for role, queue in queues.items():
+            too_long = np.maximum(self.requests / MINUTE_S * min(self._objective.ttft_s, MINUTE_S), ready[role])
+            standing = highest((queue <= too_long).astype(float), int(constants.SETTLING_S // MINUTE_S) + 1) == 0
+            judged = self.requests * self.known * ~standing * (1 - decode_waits * (role is Role.PREFILL))
+            served[role] = np.array([ready[role], judged, judged * blamed[role]])
+        return 1 - (1 - either) * (1 - failed), served
 
-    def _column(self, read: Callable[[Snapshot], float | Histogram | Missing | None]) -> Floats:
-        values = (read(snapshot) if snapshot else None for snapshot in self._usable)
-        means = (value.mean if isinstance(value, Histogram) else value for value in values)
-        return np.array([mean if isinstance(mean, int | float) else np.nan for mean in means], dtype=float)
+    def _shares(self, latency: str, limit_s: float, floor_s: float) -> Iterator[float | None]:
+        reader = BucketReader()
+        for snapshot in self._usable:
+            seen, share = getattr(snapshot.readings.traffic, f"{latency}_s"), None
+            if isinstance(seen, Histogram):
+                share, reader = reader.read(seen, limit_s, floor_s, sum(seen.rates) * snapshot.readings.window_s)
+            yield share.estimate if share else None
 
-    def _traffic(self, read: Callable[[Traffic], float | Histogram | Missing]) -> Floats:
-        if key := self._variant:
-            return self._column(lambda each: read(own) if (own := each.readings.engines[key].traffic) else None)
-        return self._column(lambda snapshot: read(snapshot.readings.traffic))
+    def _by_role(self) -> tuple[dict[Role, Floats], dict[Role, Floats]]:
+        """Each component's ready replicas, and the requests that wait in them."""
+        ready: dict[Role, Floats] = {}
+        queues: dict[Role, Floats] = {}
+        for key, counts in self.replicas.items():
+            waiting = np.nan_to_num(self.column(each.readings.engines[key].waiting for each in self._usable))
+            ready[key.role], queues[key.role] = ready.get(key.role, 0) + counts, queues.get(key.role, 0) + waiting
+        return ready, queues
 
-    def _replicas(self, key: WorkloadId) -> Floats:
-        return self._column(lambda snapshot: w if isinstance(w := snapshot.workloads[key], Missing) else w.ready)
 
-    def _shape(self, read: Callable[[Traffic], Histogram | Missing], seed: int) -> Floats:
-        """A sample of lengths, each divided by the mean. Each stretch has its own mean, as the mix may shift."""
-        rng = np.random.default_rng(seed)
-        readings = (read(snapshot.readings.traffic) for snapshot in self._usable if snapshot)
-        histograms = [each for each in readings if isinstance(each, Histogram) and each.edges and sum(each.rates)]
-        if not histograms:
-            return length_shape(rng, DRAWN)
-        edges = histograms[-1].edges
-        rates = np.array([each.rates for each in histograms if each.edges == edges])
-        before = np.r_[0, rates.sum(axis=1).cumsum()]
-        starts = before.searchsorted(np.arange(_STRETCHES) / _STRETCHES * before[-1], side="right") - 1
-        pooled = np.add.reduceat(rates, starts)  # stretches with equal numbers of requests
-        return rng.permutation(np.concatenate([_draw_shape(rng, edges, each, DRAWN // _STRETCHES) for each in pooled]))
+def _ready(snapshot: Snapshot, key: WorkloadId) -> int | None:
+    return workload.ready if isinstance(workload := snapshot.workloads[key], Workload) else None
+
+
+def _quantile(seen: Histogram | Missing, share: float) -> float | None:
+    """As Prometheus estimates it. Without buckets, the mean."""
+    if not (isinstance(seen, Histogram) and any(seen.rates)):
+        return None
+    below, edges = [0.0, *accumulate(seen.rates)], (0.0, *seen.edges)
+    if (upper := bisect_left(below, share * below[-1])) >= len(edges):
+        return max(edges[-1], seen.mean)
+    return edges[upper] - (edges[upper] - edges[upper - 1]) * (below[upper] - share * below[-1]) / seen.rates[upper - 1]
 
 
 def _gap(snapshot: Snapshot) -> Cause | None:
@@ -135,31 +170,11 @@ def _gap(snapshot: Snapshot) -> Cause | None:
     return next((part for part in parts if isinstance(part, Cause)), None)
 
 
-def _nothing_recorded(snapshots: Sequence[Snapshot]) -> PlannerError:
+def _nothing_recorded(snapshots: Sequence[Snapshot]) -> NoHistoryError:
     if not (causes := Counter(filter(None, map(_gap, snapshots)))):
-        return PlannerError("Prometheus holds no history for this policy; choose a longer --since")
+        return NoHistoryError("Prometheus holds no history for this policy; choose a longer --since")
     cause = causes.most_common(1)[0][0]
-    return PlannerError(
+    return NoHistoryError(
         f"no part of the history can be used ({cause.reason}): {cause.detail}. {cause.reason.advice} "
         "If they have been scraped for only a few minutes, choose a shorter --since."
     )
-
-
-def _filled(means: Floats, what: str) -> Floats:
-    """An interval in which nothing finished takes its neighbours' lengths."""
-    known = np.flatnonzero(means > 0)
-    if not len(known):
-        raise PlannerError(f"the history does not hold {what}; sla-planner doctor shows what is missing")
-    return np.interp(np.arange(len(means)), known, means[known])
-
-
-def _draw_shape(rng: np.random.Generator, edges: tuple[float, ...], rates: Floats, count: int) -> Floats:
-    """Between two edges, lengths follow the lognormal that has the recorded shares below both.
-
-    Spreading them evenly would overstate the tails, and so the misses. An open bucket spans a factor of two.
-    """
-    bounds = np.maximum([edges[0] / 2, *edges, edges[-1] * 2], 1)
-    scores = ndtri((np.r_[0, rates.cumsum()] / rates.sum()).clip(_RAREST, 1 - _RAREST))
-    drawn = ndtri(((np.arange(count) + rng.random(count)) / count).clip(2 * _RAREST, 1 - 2 * _RAREST))
-    lengths = np.exp(np.interp(drawn, scores, np.log(bounds)))
-    return np.asarray(lengths / lengths.mean())

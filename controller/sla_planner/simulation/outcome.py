@@ -1,0 +1,114 @@
+"""What one way of scaling attained and cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sla_planner.planning import Reason, constants
+from sla_planner.planning.constants import DAY_S, HOUR_S, MINUTE_S
+from sla_planner.policy import WorkloadId
+from sla_planner.report import Floats
+from sla_planner.simulation.fleet.service import Replicas, Service, either, prolonged
+from sla_planner.simulation.setup import Counts, Setup
+from sla_planner.words import duration
+
+MONTH_H = 730
+_NOTABLE_SHARE = 0.02  # of the time; a limit that binds for less explains little
+
+
+@dataclass(frozen=True)
+class Outcome:
+    attainment: float
+    windows: Mapping[float, float]  # the attainment in each of the objective's windows with requests, by its start
+    goal: float
+    replicas: dict[WorkloadId, Floats]  # held in each interval, starting and draining ones too; NaN in a gap
+    gpus: Floats  # that those hold
+    gpu_hours: float
+    cost: float  # in the unit of `Setup.cost_per_hour`
+    description: str = ""
+    misses: Floats | None = None  # the share of each minute's requests, where the fleet is fluid or recorded
+    limits: Mapping[Reason, float] = field(default_factory=dict)  # the share of the time that each guard was in force
+    likely: tuple[float, float] | None = None  # the least and the most GPU-hours, given the simulation's error
+
+    @classmethod
+    def of(cls, setup: Setup, interval_s: float, attainment: float, replicas: dict[WorkloadId, Floats]) -> "Outcome":
+        """A run that is judged as one window."""
+        gpus = np.sum([counts * setup.gpus(key) for key, counts in replicas.items()], axis=0)
+        cost = setup.cost_per_hour({key: float(np.nansum(counts)) for key, counts in replicas.items()})
+        hours, goal = interval_s / HOUR_S, setup.objective.attainment
+        return cls(attainment, {0.0: attainment}, goal, replicas, gpus, float(np.nansum(gpus)) * hours, cost * hours)
+
+    @classmethod
+    def by_minute(cls, setup: Setup, requests: Floats, misses: Floats, held: Replicas) -> "Outcome":
+        """`requests` is NaN in a gap. Windows count back from the end, and less than half of one joins the next."""
+        length, counted = round(setup.objective.window_s / MINUTE_S), np.nan_to_num(requests)
+        starts = [0, *range(len(requests) - length, length // 2 - 1, -length)[::-1]]
+        totals, missed = (np.add.reduceat(each, starts) for each in (counted, counted * misses))
+        replicas = {key: np.where(np.isnan(requests), np.nan, counts) for key, counts in held.items()}
+        whole = cls.of(setup, MINUTE_S, float(1 - missed.sum() / totals.sum()) if totals.any() else np.nan, replicas)
+        each = zip(starts, missed.tolist(), totals.tolist(), strict=True)
+        windows = {float(start * MINUTE_S): 1 - count / total for start, count, total in each if total}
+        return replace(whole, windows=windows, misses=np.where(requests > 0, misses, np.nan))
+
+    @property
+    def worst(self) -> float:
+        return min(self.windows.values(), default=1.0)
+
+    @property
+    def missed_starts_s(self) -> list[float]:
+        return [start_s for start_s, attainment in self.windows.items() if attainment < self.goal]
+
+    @property
+    def missed_windows(self) -> int:
+        return len(self.missed_starts_s)
+
+    @property
+    def meets(self) -> bool:
+        return not self.missed_windows
+
+    @property
+    def peak_gpus(self) -> int:
+        return round(np.nanmax(self.gpus))
+
+    @property
+    def peak_replicas(self) -> Counts:
+        return {key: round(np.nanmax(counts)) for key, counts in self.replicas.items()}
+
+    def held_back(self, *reasons: Reason) -> dict[Reason, float]:
+        """Those of these limits that were in force for long enough to matter, with their share of the time."""
+        return {reason: self.limits[reason] for reason in reasons if self.limits.get(reason, 0) >= _NOTABLE_SHARE}
+
+    def data(self, priced: bool) -> dict[str, object]:
+        return {
+            "description": self.description,
+            "attainment": rounded(self.attainment),
+            "meets_objective": self.meets,
+            "windows": [{"start_s": at_s, "attainment": rounded(share)} for at_s, share in self.windows.items()],
+            "missed_windows": self.missed_windows,
+            "gpu_hours": rounded(self.gpu_hours),
+            "gpu_hours_range": self.likely and list(map(rounded, self.likely)),
+            "cost": round(self.cost, 2) if priced else None,
+            "peak_gpus": self.peak_gpus,
+            "mean_replicas": {key: rounded(np.nanmean(counts)) for key, counts in self.replicas.items()},
+            "peak_replicas": self.peak_replicas,
+        }
+
+
+def scored(setup: Setup, service: Service, asked: Replicas) -> Outcome:
+    """These counts on the fluid fleet. A replica is billed from when it is asked for until its last request ends."""
+    startups_s, judged = setup.startups_s, slice(service.first, None)
+    ready = {key: service.fluid(key, startups_s[key]).ready(counts) for key, counts in asked.items()}
+    misses = either(service.misses(ready, startups_s, slice(None)))
+    drains_s = {key: constants.LONG_REQUEST * one.lifetime_s for key, one in service.replicas.items()}
+    held = {key: prolonged(counts[judged], drains_s[key]) for key, counts in asked.items()}
+    return Outcome.by_minute(setup, np.where(service.known, service.requests, np.nan)[judged], misses[judged], held)
+
+
+def windows_in_words(setup: Setup, count: int) -> str:
+    window_s, plural = setup.objective.window_s, "s" * (count != 1)
+    return f"{count} day{plural}" if window_s == DAY_S else f"{count} window{plural} of {duration(window_s)}"
+
+
+def rounded(value: float | np.floating) -> float | None:
+    return round(float(value), 4) if np.isfinite(value) else None
