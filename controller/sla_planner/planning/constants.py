@@ -47,19 +47,16 @@ HEADROOMS = (0.76, 3.5)  # the least and the most; a held peak and the spare mak
 HEADROOM_STEP = 0.01
 
 # How it chooses.
-SPENDS = (
-    0.3,
-    0.9,
-    1.0,
-)  # of the error budget: the least that load gets, the most that is planned, and the most with the reserve
+# Of the error budget: the least that load gets, the most that is planned, and the most with the reserve.
+SPENDS = (0.3, 0.9, 1.0)
 RESERVE = 0.5  # the share of the replay's worst stretch that is kept in hand
 USUAL_HOLD_S = 1200.0  # about as long as a surge lasts: the length of that stretch, and of a hold that needs no proof
 SHAPE_DOUBT = 0.07  # a hold e times shorter needs as much proof as a headroom that is 30% from 1
 START_COST_S = 180.0  # beyond its billed start-up, a new replica has a cold cache and will have to drain
 SETTLING_S = 300.0  # requests have ended, and new replicas have worked off a queue, within this time
 SURGES = (0.05, 0.15, 0.3, 0.6)  # the sizes of those that the history has not shown, as shares of the load
-SURGES_A_DAY = (1.0, 80.0)  # how many of them are expected always, and how many more with no history at all
-MOST_SURGING = 0.2  # the most of the time that the latter take up, however slow the start-up
+SURGES_A_DAY = (1.0, 100.0)  # how many of them are expected always, and how many more with no history at all
+MOST_SURGING = 0.25  # the most of the time that the latter take up, however slow the start-up
 YOUNG_S = 10800.0  # with this much history, a quarter of the latter are left
 FEEDBACK_GAINS = (2.5, 7.5)  # overspending a tenth of a budget cuts the allowance by e^0.25, or e^1 past the reserve
 

@@ -12,7 +12,7 @@ from scipy.special import rel_entr
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.constants import DAY_S, HOUR_S, MINUTE_S
 from sla_planner.planning.demand import averaged, highest
 from sla_planner.planning.latency.model import MissCurve
 
@@ -95,7 +95,7 @@ def fitted_knee(
         """Their squares add up to the binomial deviance, and the distance from a prior with heavy tails."""
         curve = Knee(*np.exp(logs))
         replayed = curve.avoidable(fleet.loads(work / curve.capacity, ready), ready)
-        modelled = curve.avoidable(model_loads[used] / curve.capacity, ready[-MINUTE_S:].mean())
+        modelled = curve.avoidable(model_loads[used] / curve.capacity, ready[-HOUR_S // MINUTE_S :].mean())
         shares = curve.floor + np.append(np.add.reduceat(replayed * requests, starts) / totals, modelled)
         shares *= _MOST_MISSES
         deviance = np.maximum(rel_entr(seen, shares) + rel_entr(1 - seen, 1 - shares), 0.0)

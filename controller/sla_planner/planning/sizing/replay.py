@@ -11,13 +11,15 @@ import numpy as np
 
 from sla_planner.planning import constants
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.constants import DAY_S, MINUTE_S
+from sla_planner.planning.constants import DAY_S, HOUR_S, MINUTE_S
 from sla_planner.planning.demand import REPLAYED_S, History, averaged, expected_rises, highest, period_of
 from sla_planner.planning.latency.forms import REQUESTS
 from sla_planner.planning.latency.model import MissCurve
 from sla_planner.planning.sizing.fluid import FluidFleet, fitted_knee
 from sla_planner.planning.sizing.rule import LOG_MARGINS, Rule, Shape, Tuning, loss
 from sla_planner.policy import Objective, Role
+
+_SURGE_MOMENTS = 30  # at which a surge is tried, spread evenly over the history
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,15 +118,17 @@ class Replay:
 
         It adds a share of the present load and of the usual load, since a load that fell away may return. With a
         full history, such surges count as one budget at most, so a strict objective does not buy replicas for them all.
+        A short history expects more, until its requests have earned the budget to pay for two: at 95% and a start-up
+        of 120 s, that takes 2 * 255 s / 5%, or about three hours.
         """
-        moments = np.linspace(0, ready.shape[1] - 1, MINUTE_S // 2).astype(int)
+        moments = np.linspace(0, ready.shape[1] - 1, _SURGE_MOMENTS).astype(int)
         usual, then = self._saturating[moments] + TINY, ready[:, None, moments]
         work = usual + np.outer(constants.SURGES, usual + self._saturating @ self._shares)
         missed: Array = (self.knee.avoidable(work / then, then) * work).mean(axis=(1, 2)) / usual.mean()
-        lasts = (self.component.horizon_s + constants.AVERAGE_S) / DAY_S
-        youth = (constants.YOUNG_S / (constants.YOUNG_S + max(self.length_s, constants.RETUNE_S))) ** 2
-        youth *= 1 - self.length_s / REPLAYED_S
-        always, when_new = (a_day * lasts for a_day in constants.SURGES_A_DAY)
+        lasts_s = self.component.horizon_s + constants.AVERAGE_S
+        youth = (constants.YOUNG_S / (constants.YOUNG_S + max(self.length_s, HOUR_S))) ** 2
+        youth *= (1 - self.length_s / REPLAYED_S) * max(1 - self._budget * self.length_s / (2 * lasts_s), 0.0)
+        always, when_new = (a_day * lasts_s / DAY_S for a_day in constants.SURGES_A_DAY)
         return missed * (min(always, self._budget) + min(when_new, constants.MOST_SURGING) * youth)
 
 
