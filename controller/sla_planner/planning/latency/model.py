@@ -261,9 +261,8 @@ def _calibrated(table: Array, corrected: Array, loads: Array, misses: Array, req
     log_belief = np.log(shares + _SURPRISE) @ _shifted(missed).T + np.log(1 + _SURPRISE - shares) @ _shifted(met).T
     unseen = -np.log(np.clip(loads.max(initial=0.0), _LOADS[0], 1.0))
     capacity_doubt = constants.CAPACITY_DOUBT * (1 + unseen / 2)
-    log_belief -= (_STEP * _SHIFTS / capacity_doubt) ** 2 / 2 + np.tile(
-        np.log(_TAILS) / constants.TAIL_DOUBT, len(backgrounds)
-    )[:, None] ** 2 / 2
+    tails = np.tile(np.log(_TAILS) / constants.TAIL_DOUBT, len(backgrounds))
+    log_belief -= ((_STEP * _SHIFTS / capacity_doubt) ** 2 + tails[:, None] ** 2) / 2
     belief = np.exp(log_belief - log_belief.max())
     by_shift = belief.T @ (shares if corrected is table else hypotheses(corrected)) / belief.sum()
     expected: Array = by_shift[np.arange(len(_SHIFTS))[:, None], _PLACES].sum(axis=0)

@@ -148,7 +148,7 @@ def is_due(member: Member, mix: Array | None, time_s: float) -> bool:
 def trial_replicas(member: Member, members: list[Member], time_s: float, drain_s: float) -> int:
     """The replicas that its trial needs now; 0 once it is over.
 
-    The router decides what the replica gets, and one that gets more than it can take teaches nothing. Then more are
+    The router decides what the replica gets, and one that misses does not show how much it can take. Then more are
     added, once, to share the load, unless a whole fleet of them would cost more than the present one even when full.
     """
     since_s, own, traffic = member.state.trial_s, member.symptoms.workload, member.symptoms.traffic
@@ -158,12 +158,13 @@ def trial_replicas(member: Member, members: list[Member], time_s: float, drain_s
     given_up = time_s - since_s > constants.RETRY_S + 3 * drain_s or own.queued_s > 2 * drain_s
     if given_up or (measured and member.model.curve):
         return 0
-    if not (own.warm == member.present == 1 and (own.overloaded or measured)):
+    strained = own.overloaded or member.symptoms.missing
+    if not (own.warm == member.present == 1 and (strained or measured)):
         return max(member.present, 1)
     arrivals, completions = known(traffic.arrivals_per_s) or 0.0, known(traffic.completions_per_s) or 0.0
     alike = sum(one.workload.ready * one.state.weight for one in members) / member.state.weight
     full = alike * max(arrivals / (completions + TINY), 1.0)
-    if own.overloaded and full * member.cost > sum(one.planned * one.cost for one in members):
+    if strained and full * member.cost > sum(one.planned * one.cost for one in members):
         return 0
     return min(1 + math.ceil(full / constants.SLACK - alike), member.obtainable)
 
