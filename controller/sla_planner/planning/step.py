@@ -8,7 +8,7 @@ from sla_planner.planning.decision import Decision, Proposal
 from sla_planner.planning.evidence.assessment import Evidence, Grade, validated
 from sla_planner.planning.evidence.replicas import WorkloadEvidence, cut_notes
 from sla_planner.planning.guards.gpus import floors_under, keep_floors, keep_within_budget
-from sla_planner.planning.guards.growth import GrowthHold
+from sla_planner.planning.guards.growth import GrowthState
 from sla_planner.planning.guards.limits import Limits, guard, scheduled_minimums
 from sla_planner.planning.latency.model import WorkloadModel, workload_model
 from sla_planner.planning.reasons import Reason
@@ -60,7 +60,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         if isinstance(workload, Workload):
             mixed = mixes.get(key.role)
             replicas = symptoms[key].workload if mixed else now.evidence.workloads[key]
-            limits = _limits(now, key, workload, replicas, key.role in needs, state.growth[key.role].hold)
+            limits = _limits(now, key, workload, replicas, key.role in needs, state.growth[key.role])
             proposals[key], peaks[key] = guard(
                 (mixed or sizing).proposals[key], limits, peaks.get(key), snapshot.time_s
             )
@@ -150,9 +150,9 @@ def _limits(
     workload: Workload,
     replicas: WorkloadEvidence,
     modelled: bool,
-    hold: GrowthHold | None,
+    growth: GrowthState,
 ) -> Limits:
-    policy, settings = now.policy, now.policy.workloads[key]
+    policy, settings, hold = now.policy, now.policy.workloads[key], growth.hold
     # Without a model, a replica is removed only after a long run of sound readings, so learning need not forbid it.
     learning = now.fallback is not None and now.fallback.reason is Reason.LEARNING and not modelled
     if now.evidence.workloads[key.role].unused and not replicas.unused:
@@ -162,6 +162,7 @@ def _limits(
         distrust=None if learning else now.fallback,
         replicas=replicas,
         futile=hold.cause if hold else None,
+        unproven=growth.hides_load and not hold,
         room=max(hold.ceiling(now.snapshot.time_s) - now.workloads[key.role].desired, 0) if hold else 0,
         delay_s=policy.spec.scale_down_delay_s or 0.0,
         minimum=settings.min_replicas,

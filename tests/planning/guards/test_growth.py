@@ -62,7 +62,7 @@ def test_a_fall_in_the_cached_share_is_neither_chased_nor_called_unreachable(see
         return with_traffic(snapshot, ttft_s=later)
 
     world = World(policy(component={"maxReplicas": 64}), {P: 2, D: 6}, input_tokens=4000, cached_share=0.9, seed=seed)
-    world.run(20, 40, with_overhead)
+    world.after_a_day(20).run(20, 40, with_overhead)
     world.cached_share = 0.2
     decision = world.run(20, 80, with_overhead)
     assert max(world.targets(P, 80)) < 4 * decision.targets[P] <= 32

@@ -23,7 +23,7 @@ _TOKENS, _ITL, _MISSES = slice(0, 3), 3, 4
 class GrowthHold:
     cause: Cause
     since_s: float
-    replicas: int  # that had been asked for by then
+    replicas: int  # the fewest that were asked for since then
 
     def ceiling(self, time_s: float) -> int:
         """One more replica is tried after twice `RETRY_S`, and another each time that the hold's age doubles."""
@@ -50,8 +50,8 @@ class GrowthState:
 
     @property
     def hides_load(self) -> bool:
-        """It is not known how many replicas share the load, so nothing can be learned about one."""
-        return self.trial is not None and self.trial.failed
+        """More replicas have come and have not helped so far, so it is not known how many share the load."""
+        return self.trial is not None and self.trial.grown_s is not None
 
 
 def judge_growth(
@@ -133,4 +133,5 @@ def _hold(
         cause = Cause(Reason.REPLICAS_UNUSED, detail)
     else:
         return None
-    return replace(state.hold, cause=cause) if state.hold else GrowthHold(cause, time_s, replicas)
+    before = state.hold or GrowthHold(cause, time_s, replicas)
+    return GrowthHold(cause, before.since_s, min(before.replicas, replicas))

@@ -23,6 +23,7 @@ class Limits:
     distrust: Cause | None  # why no replica may be removed
     replicas: WorkloadEvidence
     futile: Cause | None  # why more replicas would not help
+    unproven: bool  # the replicas that were last added have yet to show that they help
     room: int  # the replicas that may be added all the same, to try again
     delay_s: float  # scaleDownDelay
     minimum: int
@@ -59,6 +60,9 @@ def _mind_replicas(proposal: Proposal, limits: Limits) -> Proposal:
     """Remove none while a pod may be stuck. While growth does not help, add only those that try it again."""
     if suspects := [pod for pod in limits.replicas.silent if pod not in limits.replicas.stuck]:
         proposal = proposal.kept_up_to(proposal.current, Reason.POD_STUCK, f"{suspects[0]} has just made no progress")
+    if limits.unproven and limits.replicas.queued_s < 0 and proposal.adjustments[0].reason is Reason.UNDER_PRESSURE:
+        detail = "the newest replicas have yet to show whether they help"
+        proposal = proposal.adjusted(min(proposal.replicas, proposal.current), Reason.HOLDING, detail)
     if limits.futile and not proposal.from_policy:
         most = proposal.current + limits.room
         # A stuck fleet gives no reading to size by, so nothing else would ask for the replica that is to be tried.

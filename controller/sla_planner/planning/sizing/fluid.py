@@ -111,7 +111,8 @@ def fitted_knee(
     fit = fit_from(centre)
     # Under bursts, a high floor and a shallow curve explain the same misses. Only the second lets replicas remove
     # them, so it is taken unless it fits clearly worse.
-    if Knee(*np.exp(fit.x)).floor > constants.SPENDS[0] * budget:
+    bursty = (work > constants.PROVING_RANGE * averaged(work, constants.SETTLING_S)).any()
+    if bursty and Knee(*np.exp(fit.x)).floor > constants.SPENDS[0] * budget:
         shallow = fit_from(np.log(astuple(replace(Knee(*np.exp(centre)), steepness=_SHALLOW))))
         fit = shallow if shallow.cost < fit.cost + 2 else fit
     return Knee(*np.exp(fit.x).tolist())
