@@ -38,7 +38,7 @@ def targets(text):
 def test_doctor_passes_on_the_untouched_draft(command, doctor, models, setup):
     model = models[setup]
     text = command("init", "--namespace", model.namespace).stdout
-    assert text.count("no request was seen" if "idle" in setup else "in the last 6 hours: mean") == 2
+    assert text.count("no request was seen" if "idle" in setup else "in the last 24 hours: mean") == 2
     assert doctor(text, history=True).failures == {}
     assert list(targets(text).values()) == [{role: f"llama-{role}" for role in model.roles}]
     assert yaml.safe_load(text)["spec"]["mode"] == "DryRun"

@@ -106,7 +106,7 @@ def init(namespace: str | None, kubeconfig: Path | None, prometheus: "Connection
     """Write a policy from what is running.
 
     Finds the serving workloads and their roles, and prints a commented policy in dry-run mode for each model, with
-    limits that the last six hours of traffic met. It changes nothing. Save the output with > policy.yaml, then run
+    limits that the last 24 hours of traffic met. It changes nothing. Save the output with > policy.yaml, then run
     doctor on it.
     """
     from sla_planner.checks.draft import draft_policies

@@ -1,5 +1,6 @@
 """Turns the options of `review`, `demo`, `backtest`, `simulate` and `plan` into a study, and prints its report."""
 
+import gc
 import os
 import sys
 import time
@@ -41,11 +42,13 @@ if TYPE_CHECKING:
     from sla_planner.kube.workloads.observed import Observed
 
 Options: TypeAlias = dict[str, Any]
+_COLLECT_AFTER = 50_000  # new objects; at Python's default, scanning a week's snapshots takes a tenth of the time
 _PIPED_WIDTH = 128  # a file or a pager has room for a whole table
 _POLICY_FIELDS = ("ttft_s", "itl_s", "e2e_s", "attainment", "gpus_per_replica", "startup_s", "max_replicas")
 
 
 def show(study: Callable[[Options, Progress], Report], given: Options) -> None:
+    gc.set_threshold(_COLLECT_AFTER)
     with progress_bar(Console(stderr=True)) as progress:
         report = study(given, progress)
     if given["json"]:

@@ -8,13 +8,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from sla_planner.planning import MissShare, Reason, constants
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.constants import HOUR_S, MINUTE_S
+from sla_planner.planning.constants import MINUTE_S
 from sla_planner.planning.demand import KEPT_S, History, averaged, expected_rises, highest
 from sla_planner.planning.evidence.replicas import RequestCounts
 from sla_planner.planning.guards.limits import scheduled_minimums
@@ -29,24 +28,26 @@ from sla_planner.simulation.outcome import Outcome, scored
 from sla_planner.simulation.run import Progress
 from sla_planner.simulation.setup import Setup
 
-RETUNE_S = 6 * HOUR_S  # live it is an hour, but each search takes a tenth of a second
+# A rule lasts a day, less while the history is short, and six hours if the misses run ahead of its plan. Live it lasts
+# an hour, but each search takes a tenth of a second.
+_RETUNE_MINUTES = (360, 1440)
 _FIRST_MINUTES = 3  # with no history, the planner holds the replicas for about this long while it learns
 _FEEDBACK_MINUTES = 20  # how often the error budget moves the margin
 _WINDOW_S = 15.0  # of a live reading
 _LULL_MINUTES = 180  # how far back the planner looks for lulls that it must outlast
 
 
-def autoscale(setup: Setup, service: Service, progress: Progress, retune_s: float = RETUNE_S) -> Outcome:
-    run, minutes = _Run(setup, service), len(service.loads)
-    retunes = [min(max(service.first, _FIRST_MINUTES), minutes)]
-    while retunes[-1] < minutes:  # more often while the history is short
-        retunes.append(
-            min(retunes[-1] + min(max(retunes[-1] // 2, _FIRST_MINUTES), int(retune_s // MINUTE_S)), minutes)
-        )
-    run.look_back(retunes[0])
-    for start, end in pairwise(retunes):
-        progress("Running the planner", (start - service.first) / (minutes - service.first))
-        run.follow(run.tuned(start), start, end)
+def autoscale(setup: Setup, service: Service, progress: Progress) -> Outcome:
+    run, minutes, (soonest, latest) = _Run(setup, service), len(service.loads), _RETUNE_MINUTES
+    now = min(max(service.first, _FIRST_MINUTES), minutes)
+    run.look_back(now)
+    while now < minutes:
+        progress("Running the planner", (now - service.first) / (minutes - service.first))
+        tuning, last = run.tuned(now), min(now + min(max(now // 2, _FIRST_MINUTES), latest), minutes)
+        bearable = max(run.overspent(tuning), 0) + constants.STEADY_CHANGE / 2
+        while now < last and run.overspent(tuning) < bearable:
+            start, now = now, min(now + soonest, last)
+            run.follow(tuning, start, now)
     limits = {reason: count / (minutes - service.first) for reason, count in run.limited.items()}
     if service.floor > 1 - setup.objective.attainment:
         limits[Reason.OBJECTIVE_UNREACHABLE] = 1.0
@@ -86,12 +87,15 @@ class _Run:
         inputs = [component.replay_input() for component in self._components.values()]
         return tuned(inputs, history, self._spec.objective, self._time_s(now))
 
+    def overspent(self, tuning: Tuning) -> float:
+        return self._budget.overspent(tuning.planned, 1 - self._spec.objective.attainment)
+
     def follow(self, tuning: Tuning, start: int, end: int) -> None:
         past = self._service.loads[max(start - KEPT_S // MINUTE_S, 0) : end - 1]  # a minute's own load comes too late
         peaks = {role: _peaks(rule, past, end - start) for role, rule in tuning.rules.items()}
         for first in range(start, end, _FEEDBACK_MINUTES):
             block = slice(first, min(first + _FEEDBACK_MINUTES, end))
-            margin = tuning.margin(self._budget.overspent(tuning.planned, 1 - self._spec.objective.attainment))
+            margin = tuning.margin(self.overspent(tuning))
             wanted = {
                 role: max(rule.headroom * margin, constants.HEADROOMS[0])
                 * peaks[role][first - start : block.stop - start]
@@ -130,9 +134,8 @@ class _Run:
         fewest = {key: np.minimum(column, setup.workloads[key].min_replicas) for key, column in counts.items()}
         least, gpus = (sum(column * setup.gpus(key) for key, column in each.items()) for each in (fewest, counts))
         kept = np.clip((most - least) / np.maximum(gpus - least, TINY), 0, 1)
-        return {key: np.floor(fewest[key] + kept * (counts[key] - fewest[key]) + TINY) for key in counts}, np.asarray(
-            gpus > most
-        )
+        within = {key: np.floor(fewest[key] + kept * (counts[key] - fewest[key]) + TINY) for key in counts}
+        return within, np.asarray(gpus > most)
 
     def _serve(self, start: int, end: int) -> float:
         """Add these minutes to the history that the planner learns from. Returns the share of requests that miss."""
@@ -210,9 +213,8 @@ class _Component:
         """The counts that stand for these many of the main workload, and where the maximums keep them short."""
         if not self.main.variant:
             settings = self._setup.workloads[self.main]
-            return {
-                self.main: needed.clip(settings.min_replicas, settings.max_replicas)
-            }, needed > settings.max_replicas
+            fewest, most = settings.min_replicas, settings.max_replicas
+            return {self.main: needed.clip(fewest, most)}, needed > most
         while len(self._mixes) < needed.max() and not (self._mixes and self._mixes[-1][1]):
             self._mixes.append(next(self._growing))
         counts, short = zip(*(self._mixes[min(int(each), len(self._mixes)) - 1] for each in needed), strict=True)

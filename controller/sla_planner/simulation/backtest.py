@@ -10,7 +10,7 @@ import numpy as np
 from sla_planner.errors import PlannerError
 from sla_planner.planning import Reason, Snapshot, history_spans
 from sla_planner.planning.constants import HOUR_S, MINUTE_S
-from sla_planner.simulation.autoscaled import RETUNE_S, autoscale
+from sla_planner.simulation.autoscaled import autoscale
 from sla_planner.simulation.calibration import Calibration, calibrate
 from sla_planner.simulation.comparison import Comparison
 from sla_planner.simulation.fleet.service import Service, burstiness
@@ -33,8 +33,8 @@ _ERROR, _ERROR_BEYOND, _ERROR_BURSTS = 0.1, 0.2, 0.5
 METHOD = (
     "The hardware is learned from the whole history, and is served as a fluid, a minute at a time: the share of "
     "requests that miss follows the load on a replica, by a curve that is fitted to the misses that really happened.",
-    f"The planner chooses its rule every {duration(RETUNE_S)}, by its own search on earlier traffic alone, and is "
-    "judged on what came next. Live, it does so hourly, and decides every 15 s.",
+    "The planner chooses its rule at least daily, by its own search on earlier traffic alone, and sets the counts "
+    "each minute. Live, it chooses hourly and decides every 15 s.",
     "What ran is recorded. Its attainment is estimated from the histograms, and each replica that was added is taken "
     "to have held its GPUs for one start-up before it served.",
 )
@@ -120,11 +120,9 @@ def with_range(outcome: Outcome, setup: Setup, service: Service) -> Outcome:
     return replace(outcome, likely=(float(ends[0]), float(ends[1])))
 
 
-def planned(
-    setup: Setup, service: Service, progress: Progress, retune_s: float = RETUNE_S
-) -> tuple[Outcome, list[str]]:
+def planned(setup: Setup, service: Service, progress: Progress) -> tuple[Outcome, list[str]]:
     """The planner's outcome, and what to doubt about it."""
-    planner, warnings = with_range(autoscale(setup, service, progress, retune_s), setup, service), []
+    planner, warnings = with_range(autoscale(setup, service, progress), setup, service), []
     if ratios := service.beyond(planner.replicas, service):
         loads = " and ".join(f"{key} replicas {ratio:.1f} times" for key, ratio in ratios.items())
         warnings.append(

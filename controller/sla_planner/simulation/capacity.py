@@ -9,7 +9,7 @@ from math import ceil, nan, sqrt
 import numpy as np
 
 from sla_planner.planning import Profile
-from sla_planner.planning.constants import DAY_S, HOUR_S, MINUTE_S
+from sla_planner.planning.constants import HOUR_S, MINUTE_S
 from sla_planner.policy import Role, WorkloadId
 from sla_planner.policy.schema import GpuBudget
 from sla_planner.report import BLUE, GREY, RED, Axis, Chart, Report, Section, Series, highest
@@ -98,7 +98,7 @@ class Capacity:
             f"{duration(len(rates) * MINUTE_S)} of history, at {number(rates.mean())} requests a second on average "
             f"and {number(rates.max())} at the peak",
             "More traffic has the same pattern and lengths as the history, and rates are means over it. The planner "
-            "runs as in a backtest, but chooses its rule once a day, and may pass maxReplicas and gpuBudget. The "
+            "runs as in a backtest, but may pass maxReplicas and gpuBudget. The "
             f"hardware is learned from that history. {calibration.check}",
             calibration.actual,
             calibration.warnings,
@@ -145,7 +145,7 @@ class Capacity:
         setup = _unbounded(given, min_replicas=1)
         answer = self._answer(question, setup, factor, Rivals(setup, fleet, self.progress).cheapest_fixed(start))
         if answer.replicas and isinstance(fleet, Service):
-            return replace(answer, planner=Bill.of(autoscale(_unbounded(given), fleet, self.progress, DAY_S)))
+            return replace(answer, planner=Bill.of(autoscale(_unbounded(given), fleet, self.progress)))
         return answer
 
     def most(self, question: str, setup: Setup, replicas: Counts, least: float = _LEAST_FACTOR) -> Answer:

@@ -108,7 +108,7 @@ def _invented_week(model: _Invented, price: float, rng: np.random.Generator, pro
     traffic, known = np.outer(requests / MINUTE_S, mix_of(*_CHAT_TOKENS)), np.ones(len(days), dtype=bool)
     service = Service(_SATURDAY_S, traffic, known, first, {Role.AGGREGATED: Replica(curve, _KNEE, 12.0)}, ran)
     actual = replace(scored(setup, service, ran), description=f"{model.replicas} replicas")
-    planner, _ = planned(setup, service, progress, DAY_S)
+    planner, _ = planned(setup, service, progress)
     week = service.requests[first:]
     return Reviewed("demo", model.name, "applied", setup, week, float(week.sum()) * sum(_CHAT_TOKENS), actual, planner)
 
@@ -129,7 +129,7 @@ def simulated_day(gpu_price: float | None, progress: Progress) -> Comparison:
     down, slow = (" to ".join(clock(0, time_s) for time_s in span) for span in (_OUTAGE_S, _SLOW_S))
     assumptions = [
         f"The traffic is generated, with prompts of {_INPUT_TOKENS:,} tokens and answers of {_OUTPUT_TOKENS} on "
-        "average, and the hardware is invented. Neither says what your own fleet would save: backtest does.",
+        "average, and the hardware is invented. Neither says what your own fleet would save: review does.",
         f"Prometheus is down from {down}, and the GPUs run {percent(_SLOWDOWN - 1)} slow from {slow}.",
         *assumptions_of(setup, fleet),
     ]
