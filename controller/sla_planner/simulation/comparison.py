@@ -154,7 +154,8 @@ def _verdict(result: Comparison) -> str:
 
     sentences, saving, baseline, planner = [], result.saving, result.baseline, result.options["planner"]
     if baseline == "actual" and not result.meets(baseline):
-        lead = "More GPUs are needed: what" if result.needs_more_gpus else "What"
+        peak = " at the peak" * (planner.meets and saving > 0)
+        lead = f"More GPUs are needed{peak}: what" if result.needs_more_gpus else "What"
         overall = percent(result.options[baseline].attainment)
         how = (
             f"missed the objective{when(baseline)} ({overall} overall)"
