@@ -17,7 +17,13 @@ _SHARED_KEYWORDS = (
     *("minProperties", "maxProperties", "minItems", "maxItems", "required"),
 )
 # For these, a failed pattern gives this advice in place of the regular expression.
-_EXAMPLES = {"latency": "500ms or 0.5s", "duration": "30s, 5m or 1h30m", "time of day": '"08:30"'}
+_EXAMPLES = {
+    "latency": "a latency like 500ms or 0.5s",
+    "duration": "a duration like 30s, 5m or 1h30m",
+    "time of day": 'a time of day like "08:30"',
+    "date": "a date like 2027-03-15",
+    "traffic": "traffic like 3x or 40/s",
+}
 _COLUMNS = (
     ("TTFT", ".spec.objective.ttft"),
     ("ITL", ".spec.objective.itl"),
@@ -75,7 +81,7 @@ def _structural(node: Schema) -> Schema:
     if key := node.get("listMapKey"):
         result |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
     if example := _EXAMPLES.get(node.get("title", "")):
-        rules.append(_rule(f"self.matches(r'{result.pop('pattern')}')", f"write a {node['title']} like {example}"))
+        rules.append(_rule(f"self.matches(r'{result.pop('pattern')}')", f"write {example}"))
     if node.get("title") == "latency":
         seconds = "double(self.find('[0-9.]+')) / (self.matches('[mM][sS]') ? 1000.0 : 1.0)"
         within = f"[{seconds}].all(s, s >= {SHORTEST_LATENCY_S:f} && s <= {LONGEST_DURATION_S:.1f})"
@@ -129,6 +135,14 @@ def _component_rules() -> Iterator[Schema]:
     )
 
 
+def _schedule_rules() -> Iterator[Schema]:
+    one = "[has(self.minReplicas), has(self.expect), has(self.sleep) && self.sleep].exists_one(given, given)"
+    yield _rule(one, "give exactly one of minReplicas, expect and sleep: true")
+    yield _rule("has(self.date) || has(self.start) && has(self.end)", "give a start and an end, or a date")
+    yield _rule("!has(self.date) || !has(self.days) || size(self.days) == 0", "it cannot stand beside date", ".days")
+    yield _rule("has(self.date) || !has(self.endDate)", "it needs a date", ".endDate")
+
+
 def _spec_rules() -> Iterator[Schema]:
     prefill, decode, aggregated = (f"self.components.{role}" for role in Role)
     yield _rule(
@@ -149,9 +163,8 @@ def _spec_rules() -> Iterator[Schema]:
             message,
             ".fallback.replicas",
         )
-        yield _rule(
-            f"!has(self.schedules) || self.schedules.all(s, {_fits('s.minReplicas', role)})", message, ".schedules"
-        )
+        fits = f"!has(s.minReplicas) || {_fits('s.minReplicas', role)}"
+        yield _rule(f"!has(self.schedules) || self.schedules.all(s, {fits})", message, ".schedules")
 
 
 def _fits(counts: str, role: Role) -> str:
@@ -165,6 +178,7 @@ _RULES = {
     "ScaleTargetRef": _target_rules,
     "Component": _component_rules,
     "Variant": _bounds_rules,
+    "Schedule": _schedule_rules,
     "Spec": _spec_rules,
 }
 

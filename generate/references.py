@@ -16,7 +16,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_TYPE_NAMES = ("latency", "duration", "share", "count", "number", "time of day")
+_TYPE_NAMES = ("latency", "duration", "share", "count", "number", "time of day", "date", "traffic")
 
 
 class _Field(NamedTuple):

@@ -257,6 +257,12 @@ def test_scale_to_zero_needs_a_frontend(doctor, llama, quiet):
     assert doctor(llama.policy(scaleToZero={})).failures == {}
 
 
+def test_a_date_in_the_past_names_its_field(doctor, llama):
+    checks = doctor(llama.policy(schedules=[{"date": "2001-02-03", "expect": "3x"}]))
+    assert list(checks.failures) == ["schedules"]
+    assert "spec.schedules[0].date" in checks["schedules"]["detail"]
+
+
 def test_each_server_is_checked_though_the_other_is_down(doctor, llama, cluster, backfilled):
     with FaultProxy(backfilled.url) as proxy:
         proxy.fault = Fault.HTML

@@ -4,7 +4,7 @@ from tests.kube.objects import api_proxy, policy_for, replicas_of
 from tests.stack import deployment, wait_for
 from tests.stack.faults import Fault
 from tests.stack.planner import ForkedPlanner
-from tests.stack.serving import Serving, policy
+from tests.stack.serving import AGGREGATED, Serving, policy
 
 
 def test_growth_waits_for_a_shrink_that_fails_and_then_for_its_pod_to_go(cluster, namespace, prometheus, kubelet):
@@ -69,3 +69,19 @@ def test_prefill_and_decode_sleep_and_wake_together_and_stay_up_until_ready(clus
             for _ in range(20):  # well past `after` and the window of the last arrival
                 planner.wait_cycles(1)
                 assert min(serving.replicas()) >= 1
+
+
+def test_plain_vllm_sleeps_by_a_schedule_with_no_fallback_and_wakes_when_it_ends(
+    cluster, namespace, prometheus, kubelet, policy_crd
+):
+    with Serving(cluster, prometheus, namespace, engine="vllm", roles=AGGREGATED) as serving:
+        always = {"start": "00:00", "end": "00:00", "sleep": True}
+        serving.wait_until_scraped()
+        cluster.apply(serving.policy(schedules=[always]))
+        with ForkedPlanner(cluster.kubeconfig, prometheus.url, f"--namespace={namespace}", interval="500ms") as planner:
+            wait_for(lambda: serving.replicas() == (0,), "the model to sleep")
+            wait_for(lambda: not prometheus.value(f'count(up{{namespace="{namespace}"}})'), "its series to end")
+            planner.wait_cycles(3)
+            assert (serving.replicas(), planner.fallback()) == ((0,), "")
+            cluster.apply(serving.policy(schedules=[{"date": "2099-01-01", "sleep": True}]))
+            wait_for(lambda: serving.replicas() == (1,), "the model to wake")

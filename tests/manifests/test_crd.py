@@ -48,6 +48,7 @@ def submit(cluster, policy):
         ("fallback", {}),
         ("schedules", None),
         ("schedules.0.start", "8:30"),
+        ("schedules", [{"date": "2027-03-15", "expect": "3x"}, {"start": "22:00", "end": "6:00", "sleep": True}]),
     ],
 )
 def test_the_server_stores_what_a_file_accepts_with_the_same_meaning(cluster, path, value):
@@ -87,6 +88,9 @@ def test_the_server_stores_what_a_file_accepts_with_the_same_meaning(cluster, pa
         ("fallback.replicas.aggregated", 1, "needs that component"),
         ("schedules.0.minReplicas.decode", 13, "must not be above its maxReplicas"),
         ("schedules.0.start", "25:00", "write a time of day"),
+        ("schedules.0.expect", "3x", "exactly one of minReplicas, expect and sleep"),
+        ("schedules", [{"date": "15 March", "expect": "3x"}], "write a date like"),
+        ("schedules", [{"expect": "3x"}], "give a start and an end, or a date"),
         ("scaleDownDelay", "300", "write a duration"),
         ("mode", "Auto", "Unsupported value"),
     ],

@@ -20,3 +20,6 @@ spec:
       variants:
         - {name: h100, scaleTargetRef: {name: llama-h100}, maxReplicas: 4, costPerHour: 9.8}
         - {name: a100-spot, scaleTargetRef: {name: llama-a100}, minReplicas: 0, maxReplicas: 16, costPerHour: 2.9}
+  schedules:
+    - {date: "2027-03-15", endDate: "2027-03-17", expect: 3x}
+    - {start: "22:00", end: "06:00", sleep: true}

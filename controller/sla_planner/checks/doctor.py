@@ -17,6 +17,7 @@ from sla_planner.kube.workloads.cluster import connect, subject_of
 from sla_planner.kube.workloads.observed import Observed
 from sla_planner.loop.settings import UNLIMITED, Access
 from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, step, warm_start
+from sla_planner.planning.schedules import passed
 from sla_planner.policy import Policy, Role, WorkloadId
 from sla_planner.profiles import load_profile
 from sla_planner.telemetry.attribution.series import Subject
@@ -56,6 +57,7 @@ def examine(
         for policy in policies:
             workloads = observed.get(policy.key, {})
             checks = list(check_permissions(cluster, policy)) if cluster else []
+            checks += [Check.of("schedules", cause) for cause in passed(policy, time.time())]
             if policy.spec.profile:
                 checks.append(_check_profile(profile_dir, policy.spec.profile))
             checks += [check for key, each in workloads.items() for check in check_workload(policy, key, each)]

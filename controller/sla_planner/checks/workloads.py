@@ -81,7 +81,7 @@ def check_grace_period(
 def _count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Check:
     workload, ref, component = observed.workload, observed.target.ref, policy.workloads[key]
     detail = f"{ref.kind} {ref.name}: {workload.ready} of {workload.desired} ready"
-    if not workload.ready and (workload.desired or not (policy.spec.scale_to_zero or key.variant)):
+    if not workload.ready and (workload.desired or not (policy.spec.may_sleep or key.variant)):
         return Check.of(name, Cause(Reason.NO_READY_WORKERS, detail), Status.WARN if key.variant else Status.FAIL)
     if workload.desired > component.max_replicas:
         detail += f", above maxReplicas ({component.max_replicas})"

@@ -52,7 +52,7 @@ class LeftBehind:
 
     def deleted(self, policy: Policy, observed: Mapping[WorkloadId, Observed | Missing]) -> None:
         """A component that slept is left, since only its policy could wake it."""
-        if policy.spec.scale_to_zero and policy.spec.mode is not Mode.DRY_RUN:
+        if policy.spec.may_sleep and policy.spec.mode is not Mode.DRY_RUN:
             awake = {key.role for key, each in observed.items() if isinstance(each, Observed) and each.workload.desired}
             for key, settings in policy.workloads.items():
                 if key in observed and key.role not in awake:

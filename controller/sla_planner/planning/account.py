@@ -97,7 +97,8 @@ def decision_of(
 def _credited(now: SizingInput, proposal: Proposal) -> Proposal:
     """When a model wakes with no request, the cause is a schedule, whichever rule proposed the count."""
     first, *guards = proposal.adjustments
-    scheduled = now.policy.spec.scale_to_zero and now.evidence.grade is Grade.IDLE and any(now.scheduled.values())
+    spec, idle = now.policy.spec, now.evidence.grade is Grade.IDLE
+    scheduled = idle and spec.may_sleep and (any(now.scheduled.values()) or not spec.scale_to_zero)
     if not (scheduled and first.after > first.before == 0):
         return proposal
     first = replace(first, reason=Reason.SCHEDULED_MINIMUM, detail="a schedule wakes the model")

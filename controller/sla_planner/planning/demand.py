@@ -1,7 +1,7 @@
 """The load that has arrived, how it was served, and what earlier periods say will come."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -86,6 +86,14 @@ class History:
         replica_s, judged, missed = rows[:, _SERVED + width * (role is Role.DECODE) :].T[:width]
         judged, missed = (np.histogram(known_s, edges_s, weights=counts)[0] for counts in (judged, missed))
         return np.interp(times_s, known_s, replica_s / rows[:, _SECONDS]), judged, missed
+
+    def scaled(self, from_s: float, until_s: float, factor: float) -> "History":
+        """As if the traffic between these times, and the fleet that served it, had been `factor` times as large."""
+        rows = np.concatenate(self.chunks)
+        inside = (from_s <= _times_s(rows)) & (_times_s(rows) < until_s)
+        rows[inside, :_SECONDS] *= factor
+        rows[inside, _SERVED:] *= factor
+        return replace(self, chunks=(rows,))
 
     def longest_lull_s(self) -> float:
         """The longest time without arrivals that ended in the last two or three hours."""

@@ -73,8 +73,8 @@ class Reason(StrEnum):
     AMPLE_SLACK = "AmpleSlack", "There is no model yet, but so much slack that one replica can go."
     HOLDING = "Holding", "The evidence does not call for a change."
     FALLBACK_REPLICAS = "FallbackReplicas", "Data has been missing for fallback.after; restore it."
-    ASLEEP = "Asleep", "Nothing has arrived for scaleToZero.after; the next request wakes the model."
-    WAKING = "Waking", "A request arrived while the model slept; replicas stay until they are ready."
+    ASLEEP = "Asleep", "The model was idle, under scaleToZero or a schedule; a request or the schedule wakes it."
+    WAKING = "Waking", "A request arrived, or a scheduled sleep ends; replicas stay until they are ready."
     CHEAPEST_MIX = "CheapestMix", "This is the variant's part of the cheapest mix that meets the objective."
     TRYING_VARIANT = "TryingVariant", "No action is needed; one replica runs until the variant's speed is known."
     SPILL_OVER = "SpillOver", "Another variant's pods cannot be had, so this one takes their load until they can."
@@ -111,6 +111,8 @@ class Reason(StrEnum):
     ROUTING_WASTES_MIX = "RoutingWastesMix", "Fast replicas get no more requests than slow ones; route by load."
     EXTRAPOLATING = "Extrapolating", "The load is beyond what the model has seen, so it is approached in steps."
     TTFT_ESTIMATED = "TtftEstimated", "No frontend measures TTFT, so it is built from the components' own timings."
+    SCHEDULE_PASSED = "SchedulePassed", "Correct the date, or remove the entry; keep one with expect for a week."
+    SCHEDULE_WAITING = "ScheduleWaiting", "A schedule cannot be followed yet; the message says what it waits for."
     STARTUP_ASSUMED = "StartupAssumed", "No pod has shown its start-up time yet; set startupTime if the guess is off."
 
 
@@ -122,7 +124,15 @@ URGENT_NOTES = (*STALLS, Reason.OBJECTIVE_UNREACHABLE, Reason.POD_STUCK, Reason.
 # What an edit of a policy can cause.
 OF_EDITS = (Reason.INVALID_POLICY, Reason.REPLICAS_LEFT_BEHIND)
 # The notes that get a warning and an Event.
-WARNING_NOTES = (*URGENT_NOTES, *OF_EDITS, Reason.STREAMS_CUT, Reason.VARIANT_TOO_SLOW, Reason.ROUTING_WASTES_MIX)
+WARNING_NOTES = (
+    *URGENT_NOTES,
+    *OF_EDITS,
+    Reason.STREAMS_CUT,
+    Reason.VARIANT_TOO_SLOW,
+    Reason.ROUTING_WASTES_MIX,
+    Reason.SCHEDULE_PASSED,
+    Reason.SCHEDULE_WAITING,
+)
 # The fallbacks and limits that get none: they end by themselves, or the operator chose them.
 EXPECTED = (Reason.LEARNING, Reason.RECOVERING, Reason.PAUSED, Reason.WAITING_FOR_GPUS)
 # The guards that hold a count below what the objective needs, or stop it from moving at all.

@@ -9,16 +9,17 @@ from sla_planner.planning.evidence.assessment import Evidence, Grade, validated
 from sla_planner.planning.evidence.replicas import WorkloadEvidence, cut_notes
 from sla_planner.planning.guards.gpus import floors_under, keep_floors, keep_within_budget
 from sla_planner.planning.guards.growth import GrowthState
-from sla_planner.planning.guards.limits import Limits, guard, scheduled_minimums
+from sla_planner.planning.guards.limits import Limits, guard
 from sla_planner.planning.latency.model import WorkloadModel, workload_model
 from sla_planner.planning.reasons import Reason
+from sla_planner.planning.schedules import lead_s, scheduled_minimums
 from sla_planner.planning.sizing.needs import SizingInput, needs_of
 from sla_planner.planning.sizing.proposals import size
 from sla_planner.planning.snapshot import Cause, Missing, Resources, Snapshot, Workload, resources_of
 from sla_planner.planning.state import State, observe, refitted, under
 from sla_planner.planning.variants.members import blended_model, mean_cost, members_of, pooled
 from sla_planner.planning.variants.mix import ExcessCost, mix
-from sla_planner.policy import Policy, Role, WorkloadId
+from sla_planner.policy import Policy, WorkloadId
 
 
 def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, State]:
@@ -47,7 +48,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         state.latency,
         state.error_budget,
         fallback,
-        _scheduled(policy, snapshot),
+        scheduled_minimums(policy, snapshot.time_s, lead_s(snapshot)),
         costs | {role: mean_cost(each) for role, each in members.items()},
     )
     now = dry_run.shown(seen) if dry_run else seen
@@ -135,13 +136,6 @@ def _fallback(evidence: Evidence, models: dict[WorkloadId, WorkloadModel], recov
     if doubt and evidence.grade is not Grade.IDLE:
         return doubt, left if doubt.reason is Reason.LEARNING else needed
     return Cause(Reason.RECOVERING, f"{needed - left} of {needed} good cycles") if left else None, left
-
-
-def _scheduled(policy: Policy, snapshot: Snapshot) -> dict[Role, int]:
-    """Components wake together, so a schedule acts as early as the slowest one needs."""
-    startups_s = (one.startup_s or 0.0 for one in snapshot.workloads.values() if isinstance(one, Workload))
-    lead_s = max(startups_s, default=0.0) + snapshot.readings.window_s
-    return scheduled_minimums(policy, snapshot.time_s, lead_s)
 
 
 def _limits(

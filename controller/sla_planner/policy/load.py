@@ -22,6 +22,7 @@ _MESSAGES = {
     "model_type": "expected a mapping of key: value, found {found}",
     "tuple_type": "expected a list, found {found}; write it like [a, b]",
     "string_type": "expected text, found {found}; put it in quotes",
+    "bool_parsing": "expected true or false, found {found}",
     "string_too_short": "is empty; give a value or remove it",
     "string_too_long": "is over the limit of {max_length} characters",
     "too_short": "is empty; give an entry or remove it",

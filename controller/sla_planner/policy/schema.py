@@ -9,6 +9,8 @@ from pydantic.alias_generators import to_camel
 
 from sla_planner.policy.values import (
     ApiVersion,
+    Date,
+    Expected,
     Gpus,
     Kind,
     LatencySeconds,
@@ -254,14 +256,39 @@ class GpuBudget(_Section):
 class Schedule(_Section):
     days: tuple[Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"], ...] = Field((), max_length=7)
     """The days on which the window starts. By default, every day."""
-    start: TimeOfDay
-    """When the replicas must be serving, such as `"08:30"`. They are started one start-up time earlier."""
-    end: TimeOfDay
-    """When the window ends; at or before `start` means the next day."""
+    date: Date | None = None
+    """The one day on which it starts, such as `2027-03-15`. With no `start` and `end`, it is that whole day."""
+    end_date: Date | None = None
+    """Makes the window one span, from `start` on `date` to `end` on this day, or to this day's end."""
+    start: TimeOfDay | None = None
+    """When the window opens, such as `"08:30"`. Replicas are started one start-up time earlier."""
+    end: TimeOfDay | None = None
+    """When the window ends; at or before `start` means the next day. Both are required without a `date`."""
     time_zone: TimeZone = "UTC"
     """An IANA name, such as `Europe/Berlin`."""
-    min_replicas: dict[Role, Replicas] = Field(min_length=1)
+    min_replicas: dict[Role, Replicas] = Field(default_factory=dict, min_length=1, exclude_if=lambda given: not given)
     """The minimum for each component during the window."""
+    expect: Expected | None = None
+    """Traffic to be ready for: a multiple of the usual, such as `3x`, or requests such as `40/s` or `900/min`."""
+    sleep: bool | None = None
+    """`true` takes the model to zero once requests stop. It needs no frontend, and serves again at `end`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        given = {"minReplicas": self.min_replicas, "expect": self.expect, "sleep": self.sleep}
+        first, *others = [name for name, value in given.items() if value] or [""]
+        if not first:
+            raise FieldError("minReplicas", message="give one of minReplicas, expect and sleep: true")
+        if others:
+            raise FieldError(others[0], message=f"it cannot stand beside {first}; give each an entry of its own")
+        for name in ("start", "end"):
+            if getattr(self, name) is None and not self.date:
+                raise FieldError(name, message="required, unless the entry has a date")
+        if self.date and self.days:
+            raise FieldError("days", message="it cannot stand beside date; remove one")
+        if self.end_date and not (self.date and self.date <= self.end_date):
+            raise FieldError("endDate", message="it needs a date that is not after it")
+        return self
 
 
 class ScaleToZero(_Section):
@@ -287,13 +314,17 @@ class Spec(_Section):
     gpu_budget: GpuBudget = Field(default_factory=GpuBudget)
     """Limits on GPUs."""
     schedules: tuple[Schedule, ...] = Field((), max_length=64)
-    """Minimums for known peaks."""
+    """Weekly or dated windows, each with one of `minReplicas`, `expect` and `sleep`."""
     scale_down_delay_s: Seconds | None = Field(None, alias="scaleDownDelay")
     """How long a replica must be unwanted before it goes. By default, a replay of history chooses this."""
     scale_to_zero: ScaleToZero | None = None
     """Sleep when idle; `{}` turns it on. Needs a frontend that counts arrivals while no worker runs."""
     profile: _Text | None = None
     """A folder with a Dynamo profile, used as a first guess until the model has learned."""
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.scale_to_zero is not None or any(one.sleep for one in self.schedules)
 
     @property
     def workloads(self) -> dict[WorkloadId, Component]:

@@ -6,7 +6,8 @@ up in URLs and in PromQL, so they may hold only what those allow.
 
 import re
 from collections.abc import Callable
-from datetime import time
+from dataclasses import dataclass
+from datetime import date, time
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import ReprEnum
@@ -34,6 +35,9 @@ _SHARE = r"^\s*(?:0?\.[0-9]+|[1-9][0-9]?(?:\.[0-9]+)?\s*%)\s*$"
 _COUNT = r"^\s*[1-9][0-9]*(?:\.0+)?\s*$"  # no leading zero: kubectl would read 010 as 8
 _PLAIN_NUMBER = rf"^\s*{_NUMBER}\s*$"
 _TIME_OF_DAY = r"^([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?$"
+_DATE = r"^(20[0-9]{2})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:T00:00:00Z)?$"  # some YAML tools add that time
+_TRAFFIC_UNIT_S = {"x": 0, "/s": 1, "rps": 1, "/min": 60, "rpm": 60, "/h": 3600}
+_TRAFFIC = rf"^\s*({_NUMBER})\s*({'|'.join(_TRAFFIC_UNIT_S)}|X)\s*$"
 _DNS_LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
 _LABEL_NAME = "^_?[a-zA-Z][a-zA-Z0-9_]*$"  # names that start with two underscores are Prometheus's own
@@ -132,6 +136,31 @@ def _parse_time_of_day(value: object) -> time:
     return time(int(match[1]), int(match[2]))
 
 
+def _parse_date(value: object) -> date:
+    if not (match := re.fullmatch(_DATE, _text(value))):
+        raise ValueError(f"{quote(value)} is not a date; write the year, month and day, like 2027-03-15")
+    return date(*map(int, match.groups()))
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    """Traffic as a multiple of the usual, or as requests a second. The other is 0."""
+
+    times: float
+    per_s: float
+
+    def __str__(self) -> str:
+        return f"{Decimal(str(self.times or self.per_s)):f}{'x' if self.times else '/s'}"
+
+
+def _parse_traffic(value: object) -> Expectation:
+    if match := re.fullmatch(_TRAFFIC, _text(value)):
+        unit_s = _TRAFFIC_UNIT_S[match[2].lower()]
+        if 1e-6 <= (amount := float(match[1]) / (unit_s or 1)) <= 1e6:
+            return Expectation(0.0, amount) if unit_s else Expectation(amount, 0.0)
+    raise ValueError(f"{quote(value)} is not traffic; write a multiple of the usual, like 3x, or a rate, like 40/s")
+
+
 def _written(parse: Callable[[object], object], dump: Callable[[Any], str], title: str, text: str) -> GetPydanticSchema:
     """A value that is written as text, which matches the pattern `text`."""
     dumps = core_schema.plain_serializer_function_ser_schema(dump)
@@ -159,6 +188,8 @@ Share = Annotated[float, BeforeValidator(parse_share), WithJsonSchema(_SHARE_SCH
 Seconds = Annotated[float, _written(_parse_bounded_duration, format_duration, "duration", _DURATION)]
 LatencySeconds = Annotated[float, _written(_parse_latency, format_duration, "latency", _LATENCY)]
 TimeOfDay = Annotated[time, _written(_parse_time_of_day, "{:%H:%M}".format, "time of day", _TIME_OF_DAY)]
+Date = Annotated[date, _written(_parse_date, str, "date", _DATE)]
+Expected = Annotated[Expectation, _written(_parse_traffic, str, "traffic", _TRAFFIC)]
 Replicas = Annotated[int, _number(_parse_count, 1, _MAX_REPLICAS)]
 MinReplicas = Annotated[int, _number(_parse_minimum, 1, _MAX_REPLICAS)]
 ReplicasOrZero = Annotated[int, _number(_parse_count_or_zero, 0, _MAX_REPLICAS)]

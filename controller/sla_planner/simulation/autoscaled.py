@@ -16,8 +16,8 @@ from sla_planner.planning.arrays import TINY, Array
 from sla_planner.planning.constants import MINUTE_S
 from sla_planner.planning.demand import KEPT_S, History, averaged, expected_rises, highest
 from sla_planner.planning.evidence.replicas import RequestCounts
-from sla_planner.planning.guards.limits import scheduled_minimums
 from sla_planner.planning.latency.forms import REQUESTS
+from sla_planner.planning.schedules import scheduled_minimums, sleeps
 from sla_planner.planning.sizing.budget import ErrorBudget
 from sla_planner.planning.sizing.replay import ReplayInput, tuned
 from sla_planner.planning.sizing.rule import Rule, Tuning
@@ -110,11 +110,12 @@ class _Run:
         counts: dict[WorkloadId, Array] = {}
         delay_s = np.maximum(max(constants.IDLE_S, 2 * self._horizon_s), 1.5 * MINUTE_S * self._lulls[block])
         idle = quiet_s > (delay_s if spec.scale_down_delay_s is None else spec.scale_down_delay_s)
-        times_s = map(self._time_s, range(block.start, block.stop)) if spec.schedules else ()
+        times_s = list(map(self._time_s, range(block.start, block.stop))) if spec.schedules else []
         floors = [scheduled_minimums(self._setup.policy, time_s, self._horizon_s) for time_s in times_s]
         scheduled = {role: np.array([each[role] for each in floors] or [0]) for role in wanted}
         sleepy = quiet_s >= (spec.scale_to_zero.after_s if spec.scale_to_zero else math.inf)
-        asleep = sleepy & ~np.any(list(scheduled.values()), axis=0)
+        night = np.array([sleeps(self._setup.policy, time_s, self._horizon_s) for time_s in times_s] or [False])
+        asleep = (sleepy | night & (quiet_s > 0)) & ~np.any(list(scheduled.values()), axis=0)
         at_maximum = at_minimum = np.zeros(len(idle), dtype=bool)
         for role, component in self._components.items():
             needed = component.steadied(np.ceil(wanted[role] * ~idle).clip(min=1))

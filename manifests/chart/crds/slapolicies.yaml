@@ -968,15 +968,11 @@ spec:
                     maximum: 1000
                     x-kubernetes-preserve-unknown-fields: true
               schedules:
-                description: Minimums for known peaks.
+                description: Weekly or dated windows, each with one of `minReplicas`, `expect` and `sleep`.
                 type: array
                 maxItems: 64
                 items:
                   type: object
-                  required:
-                  - start
-                  - end
-                  - minReplicas
                   properties:
                     days:
                       description: The days on which the window starts. By default, every day.
@@ -992,15 +988,29 @@ spec:
                         - Fri
                         - Sat
                         - Sun
+                    date:
+                      description: The one day on which it starts, such as `2027-03-15`. With no `start` and `end`, it is that whole day.
+                      type: string
+                      maxLength: 64
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(20[0-9]{2})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:T00:00:00Z)?$')
+                        message: write a date like 2027-03-15
+                    endDate:
+                      description: Makes the window one span, from `start` on `date` to `end` on this day, or to this day's end.
+                      type: string
+                      maxLength: 64
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(20[0-9]{2})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:T00:00:00Z)?$')
+                        message: write a date like 2027-03-15
                     start:
-                      description: When the replicas must be serving, such as `"08:30"`. They are started one start-up time earlier.
+                      description: When the window opens, such as `"08:30"`. Replicas are started one start-up time earlier.
                       type: string
                       maxLength: 64
                       x-kubernetes-validations:
                       - rule: self.matches(r'^([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?$')
                         message: write a time of day like "08:30"
                     end:
-                      description: When the window ends; at or before `start` means the next day.
+                      description: When the window ends; at or before `start` means the next day. Both are required without a `date`.
                       type: string
                       maxLength: 64
                       x-kubernetes-validations:
@@ -1034,6 +1044,27 @@ spec:
                           minimum: 1
                           maximum: 1000
                           x-kubernetes-int-or-string: true
+                    expect:
+                      description: 'Traffic to be ready for: a multiple of the usual, such as `3x`, or requests such as `40/s` or `900/min`.'
+                      type: string
+                      maxLength: 64
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^\s*((?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+))\s*(x|/s|rps|/min|rpm|/h|X)\s*$')
+                        message: write traffic like 3x or 40/s
+                    sleep:
+                      description: '`true` takes the model to zero once requests stop. It needs no frontend, and serves again at `end`.'
+                      type: boolean
+                  x-kubernetes-validations:
+                  - rule: '[has(self.minReplicas), has(self.expect), has(self.sleep) && self.sleep].exists_one(given, given)'
+                    message: 'give exactly one of minReplicas, expect and sleep: true'
+                  - rule: has(self.date) || has(self.start) && has(self.end)
+                    message: give a start and an end, or a date
+                  - rule: '!has(self.date) || !has(self.days) || size(self.days) == 0'
+                    message: it cannot stand beside date
+                    fieldPath: .days
+                  - rule: has(self.date) || !has(self.endDate)
+                    message: it needs a date
+                    fieldPath: .endDate
               scaleDownDelay:
                 description: How long a replica must be unwanted before it goes. By default, a replay of history chooses this.
                 type: string
@@ -1068,19 +1099,19 @@ spec:
             - rule: '!has(self.fallback) || !has(self.fallback.replicas) || !has(self.fallback.replicas.prefill) || (has(self.components.prefill) && (!has(self.components.prefill.maxReplicas) || double(self.fallback.replicas.prefill) <= double(self.components.prefill.maxReplicas)))'
               message: a count for prefill needs that component, and must not be above its maxReplicas
               fieldPath: .fallback.replicas
-            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas.prefill) || (has(self.components.prefill) && (!has(self.components.prefill.maxReplicas) || double(s.minReplicas.prefill) <= double(self.components.prefill.maxReplicas))))'
+            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || !has(s.minReplicas.prefill) || (has(self.components.prefill) && (!has(self.components.prefill.maxReplicas) || double(s.minReplicas.prefill) <= double(self.components.prefill.maxReplicas))))'
               message: a count for prefill needs that component, and must not be above its maxReplicas
               fieldPath: .schedules
             - rule: '!has(self.fallback) || !has(self.fallback.replicas) || !has(self.fallback.replicas.decode) || (has(self.components.decode) && (!has(self.components.decode.maxReplicas) || double(self.fallback.replicas.decode) <= double(self.components.decode.maxReplicas)))'
               message: a count for decode needs that component, and must not be above its maxReplicas
               fieldPath: .fallback.replicas
-            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas.decode) || (has(self.components.decode) && (!has(self.components.decode.maxReplicas) || double(s.minReplicas.decode) <= double(self.components.decode.maxReplicas))))'
+            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || !has(s.minReplicas.decode) || (has(self.components.decode) && (!has(self.components.decode.maxReplicas) || double(s.minReplicas.decode) <= double(self.components.decode.maxReplicas))))'
               message: a count for decode needs that component, and must not be above its maxReplicas
               fieldPath: .schedules
             - rule: '!has(self.fallback) || !has(self.fallback.replicas) || !has(self.fallback.replicas.aggregated) || (has(self.components.aggregated) && (!has(self.components.aggregated.maxReplicas) || double(self.fallback.replicas.aggregated) <= double(self.components.aggregated.maxReplicas)))'
               message: a count for aggregated needs that component, and must not be above its maxReplicas
               fieldPath: .fallback.replicas
-            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas.aggregated) || (has(self.components.aggregated) && (!has(self.components.aggregated.maxReplicas) || double(s.minReplicas.aggregated) <= double(self.components.aggregated.maxReplicas))))'
+            - rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || !has(s.minReplicas.aggregated) || (has(self.components.aggregated) && (!has(self.components.aggregated.maxReplicas) || double(s.minReplicas.aggregated) <= double(self.components.aggregated.maxReplicas))))'
               message: a count for aggregated needs that component, and must not be above its maxReplicas
               fieldPath: .schedules
           status:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import TypeVar
 
-from sla_planner.planning import constants
+from sla_planner.planning import constants, schedules
 from sla_planner.planning.arrays import NEGLIGIBLE, average_weight
 from sla_planner.planning.evidence.replicas import RequestCounts, WorkloadEvidence, WorkloadState, assess_workload
 from sla_planner.planning.reasons import Reason
@@ -43,6 +43,8 @@ def grade_of(policy: Policy, snapshot: Snapshot, in_flight: float) -> tuple[Grad
     traffic = snapshot.readings.traffic
     quiet = traffic.arrivals_per_s == 0 and not in_flight
     cause = next(_faults(policy, snapshot, quiet), None)
+    if cause and not in_flight and _sleeps_unseen(policy, snapshot):
+        return Grade.IDLE, None
     if cause is None:
         return Grade.IDLE if quiet else Grade.SOUND, None
     remains = [traffic.arrivals_per_s, traffic.gateway_queue, traffic.ttft_s, traffic.itl_s]
@@ -51,12 +53,20 @@ def grade_of(policy: Policy, snapshot: Snapshot, in_flight: float) -> tuple[Grad
     return Grade.NONE if blind else Grade.PARTIAL, Cause(cause.reason, cause.detail)
 
 
+def _sleeps_unseen(policy: Policy, snapshot: Snapshot) -> bool:
+    """In a scheduled sleep with no frontend, nothing exports metrics. That is a fault only under `scaleToZero`."""
+    spec, arrivals = policy.spec, snapshot.readings.traffic.arrivals_per_s
+    at_zero = all(isinstance(one, Workload) and not one.desired for one in snapshot.workloads.values())
+    unseen = spec.may_sleep and at_zero and isinstance(arrivals, Missing) and not arrivals.reason.is_outage
+    return unseen and (not spec.scale_to_zero or schedules.sleeps(policy, snapshot.time_s, schedules.lead_s(snapshot)))
+
+
 def _faults(policy: Policy, snapshot: Snapshot, quiet: bool) -> Iterator[Cause]:
     """Each ground for distrust, the most telling first. `quiet` means that no request is seen anywhere."""
     readings, traffic = snapshot.readings, snapshot.readings.traffic
     workloads = {key: w for key, w in snapshot.workloads.items() if not isinstance(w, Missing)}
     yield from (workload for workload in snapshot.workloads.values() if isinstance(workload, Missing))
-    if policy.spec.scale_to_zero and not any(w.desired or w.ready for w in workloads.values()):
+    if policy.spec.may_sleep and not any(w.desired or w.ready for w in workloads.values()):
         # At zero replicas, only the frontend has metrics.
         if isinstance(traffic.arrivals_per_s, Missing):
             yield traffic.arrivals_per_s

@@ -9,8 +9,8 @@ import numpy as np
 
 from sla_planner.planning.arrays import NEGLIGIBLE
 from sla_planner.planning.decision import ComponentDecision, Decision, Proposal
-from sla_planner.planning.guards.limits import scheduled_minimums
 from sla_planner.planning.reasons import Reason
+from sla_planner.planning.schedules import scheduled_minimums
 from sla_planner.planning.snapshot import Cause, Missing, Snapshot, Workload, resources_of
 from sla_planner.policy import Mode, Policy, Role, WorkloadId
 

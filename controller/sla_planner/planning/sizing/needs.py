@@ -13,7 +13,9 @@ from sla_planner.planning.demand import History
 from sla_planner.planning.evidence.assessment import Evidence
 from sla_planner.planning.latency.learning import LatencyState, Window
 from sla_planner.planning.latency.model import WorkloadModel
+from sla_planner.planning.schedules import lead_s
 from sla_planner.planning.sizing.budget import ErrorBudget
+from sla_planner.planning.sizing.expected import expected_rate, without_expected_traffic
 from sla_planner.planning.sizing.fluid import FluidFleet, Knee
 from sla_planner.planning.sizing.replay import ReplayInput, tuned
 from sla_planner.planning.sizing.rule import Rule, Tuning
@@ -67,6 +69,7 @@ class Need:
     knee: Knee
     budget: float
     settings: RuleSettings
+    scheduled: bool = False  # a schedule expects more than the load calls for
 
     def replicas(self, per_s: float) -> int:
         return max(math.ceil(min(per_s / self.replica_per_s, 1 / TINY)), 1)
@@ -78,24 +81,38 @@ class Need:
 
 
 def needs_of(now: SizingInput, previous: Tuning | None) -> tuple[dict[Role, Need], Tuning | None]:
-    """A component has a need once it has a model, and while arrivals can be read."""
+    """A component has a need once it has a model, and while arrivals can be read or a schedule expects some."""
     components, time_s = _components(now), now.snapshot.time_s
+    expected_per_s = expected_rate(now.policy, now.history, time_s, lead_s(now.snapshot))
     if components and now.snapshot.may_retune and (previous is None or _is_due(now, components, previous)):
-        previous = tuned(components, now.history, now.policy.spec.objective, time_s)
+        history = without_expected_traffic(now.policy, now.history, time_s)
+        previous = tuned(components, history, now.policy.spec.objective, time_s)
         previous = replace(previous, overspent=now.error_budget.overspent(previous.planned, now.budget))
-    if (
-        previous is None
-        or (mix := now.latency.mix) is None
-        or isinstance(now.snapshot.readings.traffic.arrivals_per_s, Missing)
-    ):
+    unknown = isinstance(now.snapshot.readings.traffic.arrivals_per_s, Missing) and not expected_per_s
+    if previous is None or (mix := now.latency.mix) is None or unknown:
         return {}, previous
     signals = {role: rule.signal(now.history, time_s) for role, rule in previous.rules.items()}
     rules = {
         role: previous.rules[role].with_peaks(np.array([time_s]), np.array([one])) for role, one in signals.items()
     }
     current = replace(previous, rules=rules)
-    ruled = (one for one in components if one.role in rules)
-    return {one.role: _need(now, one, rules[one.role], current, mix) for one in ruled}, current
+    needs = {one.role: _need(now, one, rules[one.role], current, mix) for one in components if one.role in rules}
+    return {role: _ready_for(expected_per_s, need) for role, need in needs.items()}, current
+
+
+def _ready_for(expected_per_s: float, need: Need) -> Need:
+    """A headroom below 1 relies on a held peak, and a stated rate has none."""
+    wanted_per_s = max(need.settings.headroom, 1.0) * expected_per_s + need.settings.spare * need.replica_per_s
+    if not expected_per_s or (wanted_per_s <= need.wanted_per_s and not need.falling):
+        return need
+    return replace(
+        need,
+        forecast_per_s=max(need.forecast_per_s, expected_per_s),
+        wanted_per_s=max(need.wanted_per_s, wanted_per_s),
+        held_per_s=max(need.held_per_s, wanted_per_s),
+        falling=False,
+        scheduled=wanted_per_s > need.wanted_per_s,
+    )
 
 
 def _components(now: SizingInput) -> list[ReplayInput]:

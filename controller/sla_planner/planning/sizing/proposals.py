@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sla_planner.planning import constants
+from sla_planner.planning import constants, schedules
 from sla_planner.planning.decision import LATENCIES, Proposal
 from sla_planner.planning.evidence.assessment import Grade
 from sla_planner.planning.evidence.replicas import RequestCounts, WorkloadEvidence
@@ -98,7 +98,8 @@ def size(now: SizingInput, needs: dict[Role, Need], slack_s: dict[WorkloadId, fl
     proposals, slack = {}, {}
     for key in now.workloads:
         need = needs.get(key.role)
-        if proposal := _without_traffic(now, key, need is not None):
+        proposal = _without_traffic(now, key, need is not None)
+        if proposal and not (need and need.scheduled and need.replicas(need.wanted_per_s) >= proposal.replicas):
             proposals[key] = proposal
             continue
         proposals[key], since_s = _with_traffic(now, key, need, slack_s.get(key, now.snapshot.time_s))
@@ -148,7 +149,8 @@ def _by_rule(now: SizingInput, key: WorkloadId, need: Need) -> Proposal:
         wanted = min(wanted, max(2 * own.warm, healthy))
     if healthy - held < constants.IGNORED_FALL * (healthy - constants.MAX_STEP_UP):
         held = max(held, healthy)
-    proposal = Proposal.of(current, wanted + own.lost, Reason.SIZED, _ground(now, key, need, wanted, healthy))
+    reason = Reason.SCHEDULED_MINIMUM if need.scheduled else Reason.SIZED
+    proposal = Proposal.of(current, wanted + own.lost, reason, _ground(now, key, need, wanted, healthy))
     detail = f"more were wanted in the last {need.settings.hold_s:.0f} s"
     proposal = proposal.kept_up_to(held + own.lost, Reason.SCALE_DOWN_STABILIZED, detail)
     if now.history.seen_s < now.horizon_s(key):
@@ -166,10 +168,9 @@ def _ground(now: SizingInput, key: WorkloadId, need: Need, wanted: int, healthy:
     )
     other, lost = healthy if healthy != wanted else wanted - 1, now.evidence.workloads[key].lost
     misses, other_misses = need.misses(np.array([wanted, max(other, 1)]))
-    detail = (
-        f"{number(need.forecast_per_s)} requests/s expected after the {now.workloads[key].startup_s:.0f} s start-up; "
-        f"{wanted} would {fail} on {misses:.1%} of them"
-    )
+    source = "by a schedule" if need.scheduled else f"after the {now.workloads[key].startup_s:.0f} s start-up"
+    detail = f"{number(need.forecast_per_s)} requests/s expected {source}; "
+    detail += f"{wanted} would {fail} on {misses:.1%} of them"
     detail += f", {other} on {other_misses:.1%}" if other else ""
     detail += ", once the queue has gone" if now.evidence.workloads[key].queued_s >= 0 else ""
     if misses > now.budget:
@@ -185,6 +186,9 @@ def _without_traffic(now: SizingInput, key: WorkloadId, modelled: bool) -> Propo
     spec, evidence, workload = now.policy.spec, now.evidence, now.workloads[key]
     current, fewest = workload.desired, spec.components[key.role].min_replicas
     all_at_zero = not any(other.desired for other in now.workloads.values())
+    unseen = all_at_zero and not known(now.snapshot.readings.traffic.arrivals_per_s)
+    if (evidence.grade is Grade.IDLE or (unseen and not evidence.workloads[key].queue)) and _is_night(now):
+        return replace(Proposal.of(current, 0, Reason.ASLEEP, "by a schedule"), may_sleep=True, from_policy=True)
     if evidence.grade is Grade.IDLE:
         detail = f"nothing has arrived for {evidence.idle_s:.0f} s"
         sleepy = spec.scale_to_zero and (all_at_zero or evidence.idle_s >= spec.scale_to_zero.after_s)
@@ -203,14 +207,18 @@ def _without_traffic(now: SizingInput, key: WorkloadId, modelled: bool) -> Propo
     if evidence.blind_s >= spec.fallback.after_s and rise_to > current:
         detail = f"no data for {evidence.blind_s:.0f} s"
         return replace(Proposal.of(current, rise_to, Reason.FALLBACK_REPLICAS, detail), from_policy=True)
-    if spec.scale_to_zero and current == 0:
+    if spec.may_sleep and current == 0:
         # A short outage of Prometheus wakes nobody. A long one does, as requests could be arriving unseen.
-        if all_at_zero and 0 <= evidence.blind_s < spec.fallback.after_s:
+        if spec.scale_to_zero and all_at_zero and 0 <= evidence.blind_s < spec.fallback.after_s:
             return replace(Proposal.of(0, 0, Reason.ASLEEP, "arrivals cannot be read"), may_sleep=True)
         return Proposal.of(0, fewest, Reason.WAKING)
     if evidence.grade is Grade.NONE or (evidence.cause and evidence.cause.reason is Reason.ENGINE_STUCK):
         return Proposal.of(current, current, Reason.HOLDING)
     return None
+
+
+def _is_night(now: SizingInput) -> bool:
+    return schedules.sleeps(now.policy, now.snapshot.time_s, schedules.lead_s(now.snapshot))
 
 
 def _notes(now: SizingInput, proposals: dict[WorkloadId, Proposal], needs: dict[Role, Need]) -> Iterator[Cause]:
@@ -221,6 +229,11 @@ def _notes(now: SizingInput, proposals: dict[WorkloadId, Proposal], needs: dict[
                 Reason.EXTRAPOLATING,
                 f"each {key} replica would get {number(each)} requests/s; {number(curve.seen_per_s)} were seen",
             )
+    yield from schedules.passed(now.policy, now.snapshot.time_s)
+    if _is_night(now) and now.evidence.grade is Grade.SOUND:
+        yield Cause(Reason.SCHEDULE_WAITING, "the model sleeps once requests stop")
+    if not needs and schedules.expectations(now.policy, now.snapshot.time_s, schedules.lead_s(now.snapshot)):
+        yield Cause(Reason.SCHEDULE_WAITING, "expect needs a model learned from traffic; until then use minReplicas")
     traffic = now.snapshot.readings.traffic
     if now.policy.spec.scale_to_zero and now.evidence.grade is Grade.IDLE and not traffic.counted_at_frontend:
         yield Cause(Reason.SIGNAL_MISSING, "no frontend counts arrivals, so nothing could wake the model from zero")

@@ -193,7 +193,8 @@ class _Plan:
 def mix(now: SizingInput, sizing: Sizing, members: list[Member], regret: ExcessCost) -> Mix:
     role, time_s = members[0].key.role, now.snapshot.time_s
     whole = sizing.proposals[role]
-    if role in sizing.needs and whole.adjustments[0].reason in (Reason.SIZED, Reason.UNDER_PRESSURE):
+    sized = whole.adjustments[0].reason in (Reason.SIZED, Reason.UNDER_PRESSURE, Reason.SCHEDULED_MINIMUM)
+    if role in sizing.needs and sized:
         plan = _by_model(now, sizing, members, regret)
         _add_trials(now, members, plan)
     else:
@@ -225,7 +226,8 @@ def _by_model(now: SizingInput, sizing: Sizing, members: list[Member], regret: E
     ideal = mixes.best(counts, low, most) if (high < most).any() else counts
     named = " and ".join(f"{n:.0f} {one.key.variant}" for n, one in zip(counts, members, strict=True) if n) or "none"
     misses = min(float(mixes.misses(counts, forecast_per_s)), 1.0)
-    detail = f"{number(forecast_per_s)} requests/s expected; {named} would miss on {misses:.1%} of them"
+    expected = "expected by a schedule" if need.scheduled else "expected"
+    detail = f"{number(forecast_per_s)} requests/s {expected}; {named} would miss on {misses:.1%} of them"
     plan = _Plan(counts, ideal, Reason.CHEAPEST_MIX, detail, mixes=mixes, forecast_per_s=forecast_per_s, regret=regret)
     if gpus < math.inf and (wanted := mixes.grown(counts, high, math.inf)) @ mixes.gpus > gpus:
         plan.unbudgeted = wanted - counts
