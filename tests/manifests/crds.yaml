@@ -97,3 +97,49 @@ spec:
                       type: {type: string}
                       metricType: {type: string}
                       metadata: {type: object, additionalProperties: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: llminferenceservices.serving.kserve.io}
+spec:
+  group: serving.kserve.io
+  scope: Namespaced
+  names: {kind: LLMInferenceService, plural: llminferenceservices}
+  versions:
+    - name: v1alpha2
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              x-kubernetes-validations: [{rule: "!has(self.replicas) || !has(self.scaling)"}]
+              properties:
+                model: {type: object, required: [uri], properties: {uri: {type: string}, name: {type: string}}}
+                router: {type: object, properties: {gateway: {type: object}, route: {type: object}, scheduler: {type: object}}}
+                template: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                replicas: {type: integer}
+                scaling:
+                  type: object
+                  required: [maxReplicas, keda]
+                  x-kubernetes-validations: [{rule: self.minReplicas <= self.maxReplicas}]
+                  properties:
+                    minReplicas: {type: integer, default: 1}
+                    maxReplicas: {type: integer}
+                    keda:
+                      type: object
+                      required: [triggers]
+                      properties:
+                        advanced: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        triggers:
+                          type: array
+                          minItems: 1
+                          items:
+                            type: object
+                            required: [type, metadata]
+                            properties:
+                              type: {type: string}
+                              metricType: {type: string}
+                              metadata: {type: object, additionalProperties: {type: string}}

@@ -59,12 +59,11 @@ def cluster():
 
 @pytest.fixture(scope="module", params=["cut down", pytest.param("published", marks=pytest.mark.public_data)])
 def _other_projects_crds(cluster, request):
-    """The Prometheus operator's and KEDA's."""
+    """The Prometheus operator's, KEDA's and KServe's. The last is always cut down."""
     names = ("monitoring.coreos.com_servicemonitors", "monitoring.coreos.com_prometheusrules", "keda.sh_scaledobjects")
+    cluster.apply(ROOT / "tests/manifests/crds.yaml")
     if request.param == "published":
         cluster.apply(*(shared_data() / f"crds/{name}.yaml" for name in names))
-    else:
-        cluster.apply(ROOT / "tests/manifests/crds.yaml")
 
 
 def helm(*args, values, check=True):
