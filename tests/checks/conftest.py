@@ -29,6 +29,7 @@ SETUPS = {  # each has a namespace of its own
     "metrics-off": ("sglang", AGGREGATED, IDLE),
     "stats-off": ("vllm", AGGREGATED, BUSY),
     "slow-earlier": ("vllm", AGGREGATED, [(600, 0.5, 8), (3600, 0, 1), (240, 0.05, 1)]),
+    "larger-earlier": ("vllm", AGGREGATED, BUSY),
     "one-token": ("vllm", AGGREGATED, BUSY),
     "mixed": ("vllm", ("fast", "slow"), [(240, 2, 1), (240, 5, 1), (240, 3, 1)]),  # as round-robin would deal them
 }
@@ -49,6 +50,13 @@ class Model:
         return policy(self.namespace, "llama", self.roles, component, **spec)
 
     def scrapes(self, pods, end_s):
+        if self.name == "larger-earlier":  # ten pods for an hour and a half, two days ago
+            fleet = ExposedFleet(self.engine, AGGREGATED, model="llama")
+            fleet.set_pods(AGGREGATED[0], [f"llama-aggregated-5c7d9f8b6-bcdf{letter}" for letter in "bcdfghjklm"])
+            fleet.advance(SCRAPE_S, 0)
+            pages = [fleet.scrape(self.namespace, end_s - 2 * 86_400 + at_s) for at_s in range(0, 5400, 60)]
+            gauges = (line for page in pages for line in page.splitlines(True) if "num_requests" in line)
+            return ["".join(gauges), *self._scrapes({AGGREGATED[0]: "llama-aggregated"}, pods, end_s)]
         if self.name != "mixed":
             return self._scrapes({role: f"llama-{role}" for role in self.roles}, pods, end_s)
         fleets = (self._scrapes({AGGREGATED[0]: f"llama-{name}"}, pods, end_s, SLOWDOWNS[name]) for name in self.roles)

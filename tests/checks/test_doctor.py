@@ -141,7 +141,9 @@ def test_a_competing_autoscaler_fails_except_in_a_dry_run(doctor, llama, cluster
     }
     with applied(cluster, llama.namespace, hpa):
         assert "old-scaler" in doctor(llama.policy()).failures["decode other writers"]
-        assert doctor(llama.policy(mode="DryRun"))["decode other writers"]["status"] == "warn"
+        beside = doctor(llama.policy(mode="DryRun"))["decode other writers"]
+    assert (beside["status"], beside["fix"]) == ("ok", None)
+    assert "old-scaler" in beside["detail"]
 
 
 def test_an_unreadable_gpu_count_fails_only_under_a_budget(doctor, llama, cluster):

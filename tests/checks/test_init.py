@@ -1,13 +1,15 @@
 """`init` on real servers: from nothing to a passing `doctor` in two commands."""
 
 import time
+from random import Random
 
 import pytest
 import yaml
 
+from sla_planner.checks.adopted import weekly_windows
 from sla_planner.kube.workloads.targets import Target
-from sla_planner.policy import parse_duration
-from tests.kube.objects import fetch, install_crds
+from sla_planner.policy import parse_duration, parse_policy
+from tests.kube.objects import fetch, hpa, install_crds, scaled_object
 from tests.stack import deployment
 
 
@@ -123,6 +125,59 @@ def test_a_dynamo_graph_is_scaled_by_its_services(command, doctor, cluster, mode
     assert targets(text) == {"llama": roles, "qwen": roles}
     policies = {policy["metadata"]["name"]: policy for policy in yaml.safe_load_all(text)}
     assert doctor(policies["llama"]).failures == {}
+
+
+def test_the_maximum_allows_for_the_largest_fleet_of_the_week(command, models):
+    text = command("init", "--namespace", models["larger-earlier"].namespace).stdout
+    assert "maxReplicas: 20  # it has 1 now, and has had 10" in text
+
+
+def cron(start, end, replicas="6", zone="Europe/Berlin"):
+    return {"type": "cron", "metadata": {"start": start, "end": end, "timezone": zone, "desiredReplicas": replicas}}
+
+
+def test_bounds_start_up_and_schedules_come_from_the_autoscaler(draft, cluster):
+    install_crds(cluster, "scaledobjects")
+    old = hpa("old", target="a")
+    slowly = {"scaleUp": {"policies": [{"type": "Pods", "value": 2, "periodSeconds": 240}]}}
+    old["spec"] |= {"minReplicas": 2, "maxReplicas": 10, "behavior": slowly}
+    triggers = [cron("30 8 * * 1-5", "0 18 * * mon-fri"), cron("0 22 * * *", "0 2 * * *", "40", "UTC")]
+    unusable = [cron("0 8 1 * *", "0 9 1 * *"), cron("0 8 * * *", "0 9 * * *", zone="Mars\nkind: x"), {"type": "cron"}]
+    text = draft(
+        *(deployment(name, args=["vllm", "serve", name]) for name in "abcd"),
+        old,
+        hpa("keda-hpa-b", target="b"),
+        scaled_object("b", "b", triggers + unusable, minReplicaCount=3, maxReplicaCount=12, initialCooldownPeriod=300),
+        scaled_object("c", "c", annotations={"paused": "true"}),
+        scaled_object("d", "d", triggers, advanced={"scalingModifiers": {"formula": "day * 2"}}),
+    )
+    specs = {each["metadata"]["name"]: each["spec"] for each in yaml.safe_load_all(text) if parse_policy(each)}
+    fields = ("minReplicas", "maxReplicas", "startupTime")
+    taken = {name: tuple(map(spec["components"]["aggregated"].get, fields)) for name, spec in specs.items()}
+    assert taken == {"a": (2, 10, "240s"), "b": (3, 12, "300s"), "c": (1, 100, None), "d": (1, 100, None)}
+    weekdays = {"days": ["Mon", "Tue", "Wed", "Thu", "Fri"], "start": "08:30", "end": "18:00"}
+    assert specs["b"]["schedules"] == [
+        weekdays | {"timeZone": "Europe/Berlin", "minReplicas": {"aggregated": 6}},
+        {"start": "22:00", "end": "02:00", "timeZone": "UTC", "minReplicas": {"aggregated": 12}},
+    ]
+    assert "schedules" not in specs["d"]
+    assert (text.count("since it is not a weekly time"), text.count("since a formula decides")) == (3, 2)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_drafted_schedule_is_open_exactly_while_keda_s_cron_trigger_is_active(seed):
+    random, names = Random(seed), ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"]
+    start, end = ((random.randrange(24), random.sample(range(7), random.randint(1, 7))) for _ in range(2))
+    opened = set()
+    for window in weekly_windows(*(f"0 {hour} * * {','.join(map(str, days))}" for hour, days in (start, end))):
+        first, last = (int(window[key][:2]) for key in ("start", "end"))
+        days = [day for day in range(7) if names[day] in window.get("days", names)]
+        opened |= {(24 * day + first + hour) % 168 for day in days for hour in range((last - first) % 24 or 24)}
+
+    def next_of(trigger, now):
+        return next(at for at in range(now + 1, now + 169) if at % 24 == trigger[0] and at // 24 % 7 in trigger[1])
+
+    assert opened == {hour for hour in range(168) if next_of(end, hour) <= next_of(start, hour)}
 
 
 def test_names_from_the_cluster_stay_text(draft):

@@ -60,6 +60,15 @@ def hpa(name, kind="Deployment", target="llama", api_version="apps/v1"):
     return custom("autoscaling/v2", "HorizontalPodAutoscaler", name, scaleTargetRef=ref, maxReplicas=9)
 
 
+def scaled_object(name, target="llama", triggers=({"type": "cpu", "metadata": {}},), annotations=None, **spec):
+    """`annotations` are KEDA's own, without their prefix."""
+    item = custom(
+        "keda.sh/v1alpha1", "ScaledObject", name, scaleTargetRef={"name": target}, triggers=[*triggers], **spec
+    )
+    item["metadata"]["annotations"] = {f"autoscaling.keda.sh/{key}": text for key, text in (annotations or {}).items()}
+    return item
+
+
 def graph(name="llama", **services):
     return custom("nvidia.com/v1alpha1", "DynamoGraphDeployment", name, services=services)
 

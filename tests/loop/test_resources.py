@@ -84,6 +84,15 @@ def test_beside_an_hpa_it_yields_unless_it_only_shows_its_target(cluster, namesp
     assert replicas_of(cluster, namespace) == 1
 
 
+def test_a_dry_run_beside_an_hpa_is_ready_and_warns_of_no_other_writer(cluster, namespace, planner, apply, condition):
+    cluster.apply(hpa("legacy"), namespace=namespace)
+    apply(mode="DryRun")
+    assert condition("Ready", "DryRun")["status"] == "True"
+    planner.wait_cycles(2)
+    assert "CompetingWriter" not in str(planner_events(cluster, namespace))
+    assert "CompetingWriter" not in planner.get(f"/decisions/{namespace}/llama").text
+
+
 @pytest.mark.parametrize(
     ("spec", "words"),
     [

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import yaml
 
+from sla_planner.checks.adopted import Adopted, adopt, weekly_windows
 from sla_planner.errors import PlannerError
 from sla_planner.kube.workloads.cluster import connect, subject_of
 from sla_planner.kube.workloads.observed import Observed
 from sla_planner.kube.workloads.targets import Target
 from sla_planner.planning import Histogram, Missing, Readings, Workload, miss_share
-from sla_planner.policy import Role, format_duration, parse_policy
+from sla_planner.policy import Role, Schedule, format_duration, parse_policy
 from sla_planner.telemetry.attribution.inventory import OwnedSeries
 from sla_planner.telemetry.attribution.series import grouped, workload_name
 from sla_planner.telemetry.engines import Measure
@@ -29,7 +30,7 @@ from sla_planner.telemetry.queries.rounds import QueryOptions, Samples, fetch, f
 from sla_planner.telemetry.readings.scrapes import window_for
 from sla_planner.telemetry.readings.source import added, positive
 from sla_planner.telemetry.readings.traffic import output_lengths
-from sla_planner.words import duration, percent, printable
+from sla_planner.words import duration, percent, printable, quoted
 
 _ROLE_LABELS = ("nvidia.com/dynamo-sub-component-type", "nvidia.com/dynamo-component-type", "llm-d.ai/role")
 _WORKLOAD_LABELS = ("deployment", "service", "app", "job")
@@ -51,6 +52,7 @@ _LONGEST_SCOPE_CHARS = 80  # room for any namespace's name
 _ONE_TOKEN = 1.5  # a prefill worker's answers, allowing for the extrapolation of rates
 _LOOKBACK_S = 24 * 3600  # includes the day's peak, even when init runs after a quiet night
 _STEP_S = 120
+_WEEK_S, _WEEK_STEP_S = 7 * 86_400, 900  # over which the largest fleet is looked for
 _LOOKBACK = f"the last {_LOOKBACK_S // 3600} hours"
 _USUAL_S = {"ttft": 1.0, "itl": 0.05, "e2e": 1.0}  # a tighter objective is the user's choice to pay for
 _HEADROOM = 1.5  # a limit is at least this many times the mean, which leaves room to batch and queue
@@ -58,6 +60,7 @@ _SUGGESTED_MISSES = 0.02  # of the 5% allowed, for each of the two latencies
 _ROUND_LIMITS_S = tuple(float(f"{digits}e{power}") for power in range(-2, 4) for digits in (1, 1.5, 2, 3, 5, 7.5))
 _NEAR_EDGE = 2.5  # a limit moves up to a bucket edge within this ratio, the widest in the engines' default buckets
 _LOWEST_MAX_REPLICAS = 8  # so that a dry run can show growth
+_MOST_REPLICAS, _MOST_SCHEDULES = 1000, 64  # that a policy takes
 _HEADER = {"apiVersion": "sla-planner.dev/v1alpha1", "kind": "SLAPolicy"}
 
 
@@ -109,6 +112,10 @@ class Worker:
     @property
     def name(self) -> str:
         return workload_name(self.observed.target.ref)
+
+    @property
+    def adopted(self) -> Adopted | None:
+        return adopt(self.observed.autoscalers)
 
 
 def _find_workers(workloads: Sequence[Observed], serving: Sequence[ServingPod]) -> Iterator[Worker]:
@@ -212,7 +219,9 @@ def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: C
     if not groups:
         raise PlannerError(_nothing_found(namespace, workloads, unpaired))
     names = set[str]()
-    documents = [draft_of(unique_name(group, names), namespace, group, prometheus, now_s) for group in groups]
+    documents = [
+        draft_of(unique_name(group, names), namespace, group, prometheus, now_s, week=True) for group in groups
+    ]
     left_out = [f"# Left out: {each.name} does prefill, but has no decode workload." for each in unpaired]
     return "\n".join([*left_out, *_variant_hints(groups), "\n---\n".join(documents)])
 
@@ -224,8 +233,12 @@ def find_models(
     return _group_by_model(list(_find_workers(workloads, serving)))
 
 
-def draft_of(name: str, namespace: str, group: dict[Role, Worker], prometheus: Connection, now_s: float) -> str:
-    history = _read_history(Telemetry(prometheus), name, namespace, group, now_s)
+def draft_of(
+    name: str, namespace: str, group: dict[Role, Worker], prometheus: Connection, now_s: float, week: bool = False
+) -> str:
+    """With `week`, a maximum that no autoscaler gives allows for the largest fleet of the last week."""
+    week = week and not all(worker.adopted for worker in group.values())
+    history = _read_history(Telemetry(prometheus), name, namespace, group, now_s, week)
     return "\n".join(map(printable, _lines(name, namespace, group, history)))
 
 
@@ -259,7 +272,7 @@ def unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
 
 
 def _read_history(
-    telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float
+    telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float, week: bool
 ) -> _Lookback:
     """Read through a placeholder policy, so that the series are those that `doctor` and `run` will find."""
     components = {
@@ -270,13 +283,15 @@ def _read_history(
     policy = parse_policy({**_HEADER, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
     subject = subject_of(policy, {role: worker.observed for role, worker in group.items()})
     ((_, observation),) = telemetry.sample([subject], telemetry.querier(now_s))
-    present, past = observation.readings, []
+    present, past, earlier = observation.readings, [], []
     with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
         past = past_snapshots(telemetry.client, subject, now_s - _LOOKBACK_S, now_s - present.window_s, _STEP_S)
+        if week:
+            earlier = past_snapshots(telemetry.client, subject, now_s - _WEEK_S, now_s - _LOOKBACK_S, _WEEK_STEP_S)
     since_s = max(subject.template_since_s.values())  # latencies before a rollout were of another pod template
     windows = [*(one.readings for one in past if one.time_s - one.readings.window_s >= since_s), present]
     pooled = {name: _pooled(name, windows) for name in _USUAL_S}
-    workloads = (item for snapshot in past for item in snapshot.workloads.items())
+    workloads = (item for snapshot in (*earlier, *past) for item in snapshot.workloads.items())
     fleets = grouped((key.role, one.ready) for key, one in workloads if isinstance(one, Workload))
     return _Lookback(
         latencies={name: one for name, one in pooled.items() if isinstance(one, Histogram) and one.mean > 0},
@@ -306,6 +321,10 @@ def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _Lookb
     for role, worker in group.items():
         yield f"    {role}:  # {worker.evidence}"
         yield from (f"      {line}" for line in _component(worker, history.peak_replicas[role]))
+    entries = [entry for role, worker in group.items() if worker.adopted for entry in _schedules(role, worker.adopted)]
+    if any(entry.startswith("-") for entry in entries):
+        yield "  schedules:"
+    yield from (f"    {'# No room for: ' * (at >= _MOST_SCHEDULES)}{entry}" for at, entry in enumerate(entries))
 
 
 def _objective(measured: Mapping[str, Histogram], period: str) -> Iterator[str]:
@@ -319,12 +338,20 @@ def _objective(measured: Mapping[str, Histogram], period: str) -> Iterator[str]:
 
 
 def _component(worker: Worker, peak_replicas: int) -> Iterator[str]:
-    workload = worker.observed.workload
+    workload, adopted = worker.observed.workload, worker.adopted
     yield f"scaleTargetRef: {_flow(worker.observed.target.ref.model_dump(exclude_none=True))}"
-    yield "minReplicas: 1"
-    maximum = min(max(2 * workload.desired, 2 * peak_replicas, _LOWEST_MAX_REPLICAS), 1000)
-    earlier = f", and had up to {peak_replicas} in {_LOOKBACK}" if peak_replicas > workload.desired else ""
-    yield f"maxReplicas: {maximum}  # it has {workload.desired} now{earlier}"
+    now = f"it has {workload.desired} now" + f", and has had {peak_replicas}" * (peak_replicas > workload.desired)
+    if adopted:
+        sleeps = "; for its 0, see scaleToZero" * (adopted.minimum == 0)
+        yield f"minReplicas: {_within(adopted.minimum, adopted.maximum)}  # from {adopted.source}{sleeps}"
+        yield f"maxReplicas: {_within(adopted.maximum)}  # from {adopted.source}; {now}"
+    else:
+        yield "minReplicas: 1"
+        yield f"maxReplicas: {_within(max(2 * workload.desired, 2 * peak_replicas, _LOWEST_MAX_REPLICAS))}  # {now}"
+    if workload.startup_s:
+        yield f"# startupTime: {workload.startup_s:.0f}s  # as its pods show; left out, it goes on being measured"
+    elif adopted and adopted.startup_s:
+        yield f"startupTime: {adopted.startup_s}s  # what {adopted.source} waits; remove it to have it measured"
     if not workload.gpus_per_replica:
         yield "# gpusPerReplica: 1  # the pod template shows no GPU count, and a GPU budget needs one"
     if worker.selector:
@@ -333,6 +360,28 @@ def _component(worker: Worker, peak_replicas: int) -> Iterator[str]:
         yield "# Prometheus has no series with these pods' namespace and pod labels. Scrape them, or add a selector."
     if workload.blocked:
         yield f"# Before mode: Scale: {workload.blocked.detail}. {workload.blocked.reason.advice}"
+
+
+def _within(replicas: int, most: int = _MOST_REPLICAS) -> int:
+    return max(min(replicas, most, _MOST_REPLICAS), 1)
+
+
+def _schedules(role: Role, adopted: Adopted) -> Iterator[str]:
+    for cron in adopted.crons:
+        start, end, zone, replicas = (str(cron.get(key)) for key in ("start", "end", "timezone", "desiredReplicas"))
+        source = f"the cron trigger {quoted(start)} to {quoted(end)} of {adopted.source}"
+        try:
+            rest = {"timeZone": zone, "minReplicas": {str(role): _within(int(replicas), adopted.maximum)}}
+            entries = [window | rest for window in weekly_windows(start, end)]
+            for entry in entries:
+                Schedule.model_validate(entry)
+        except ValueError:
+            entries = []
+        if adopted.has_formula or not entries:
+            why = "a formula decides what it asks for" if entries else "it is not a weekly time, zone and count"
+            yield f"# Left out: {source}, since {why}."
+        else:
+            yield from (f"- {_flow(entry)}  # from {source}" for entry in entries)
 
 
 def _suggestion(latency: Histogram | None, usual_s: float, period: str) -> str:
@@ -352,5 +401,5 @@ def _limit_s(latency: Histogram, usual_s: float) -> float:
     return min((edge for edge in edges if limit_s <= edge <= _NEAR_EDGE * limit_s), default=limit_s)
 
 
-def _flow(fields: dict[str, str]) -> str:
+def _flow(fields: Mapping[str, object]) -> str:
     return yaml.safe_dump(fields, default_flow_style=True, sort_keys=False, width=math.inf).strip()

@@ -45,9 +45,11 @@ def check_workload(policy: Policy, key: WorkloadId, observed: Observed | Missing
         yield Check.of(f"{key} workload", stall, Status.WARN if harmless else Status.FAIL)
     if not workload.stalled:
         yield _count(f"{key} workload", policy, key, observed)
-    if workload.blocked:  # a dry run beside the autoscaler that it is to replace is the usual way to start
-        status = Status.WARN if policy.spec.mode is Mode.DRY_RUN else Status.FAIL
-        yield Check.of(f"{key} other writers", workload.blocked, status)
+    blocked, dry = workload.blocked, policy.spec.mode is Mode.DRY_RUN
+    if blocked and dry and blocked.reason is Reason.COMPETING_WRITER:
+        yield Check(f"{key} other writers", Status.OK, f"{blocked.detail}, which can stay until mode: Scale")
+    elif blocked:
+        yield Check.of(f"{key} other writers", blocked, Status.WARN if dry else Status.FAIL)
     else:
         yield Check(f"{key} other writers", Status.OK, "no competing autoscaler or owner")
     yield _gpu_count(f"{key} GPU count", policy, key, observed)

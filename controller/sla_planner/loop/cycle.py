@@ -207,8 +207,6 @@ def _outcome(tracked: Tracked) -> str:
 
 
 def _unblocked(snapshot: Snapshot) -> Snapshot:
-    """Turn each block into a note, so that a dry run beside another autoscaler shows what the planner would do."""
-    blocked = {key: each for key, each in snapshot.workloads.items() if isinstance(each, Workload) and each.blocked}
-    notes = (*snapshot.readings.notes, *(each.blocked for each in blocked.values() if each.blocked))
-    workloads = snapshot.workloads | {key: replace(each, blocked=None) for key, each in blocked.items()}
-    return replace(snapshot, readings=replace(snapshot.readings, notes=notes), workloads=workloads)
+    """A dry run writes nothing, so another writer does not hold its counts."""
+    found = {key: replace(each, blocked=None) for key, each in snapshot.workloads.items() if isinstance(each, Workload)}
+    return replace(snapshot, workloads=snapshot.workloads | found)

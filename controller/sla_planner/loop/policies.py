@@ -128,8 +128,9 @@ class Tracked:
 
     @property
     def obstacle(self) -> Cause | None:
-        """What keeps a count from being read or written."""
-        causes = (each if isinstance(each, Missing) else each.blocked for each in self.workloads.values())
+        """What keeps a count from being read or written. By the record, in which a dry run is never blocked."""
+        workloads = self.record.snapshot.workloads if self.record else {}
+        causes = (each if isinstance(each, Missing) else each.blocked for each in workloads.values())
         return next(filter(None, causes), self.write_failure)
 
     def follow(self, entry: Entry, settings: Settings) -> None:

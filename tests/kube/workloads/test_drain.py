@@ -6,7 +6,8 @@ import yaml
 from sla_planner.kube.workloads.pods import read_drain
 from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, policy_for
-from tests.stack import ROOT
+from tests.stack import ROOT, deployment
+from tests.stack.kubelet import Kubelet
 
 GRACE, TIMEOUT, DYNAMO = (
     "terminationGracePeriodSeconds",
@@ -78,3 +79,18 @@ def test_what_an_operator_put_in_the_pods_wins_over_the_template(cluster, namesp
     pod["spec"][GRACE] = 60
     cluster.apply(pod, namespace=namespace)
     observe(policy, drain_s=60, drain_setting=GRACE)
+
+
+def test_an_evicted_pod_holds_its_gpus_and_serves_no_more_while_its_replacement_starts(cluster, namespace, observe):
+    cluster.apply(deployment("llama", replicas=2), namespace=namespace)
+    policy = policy_for(namespace)
+    with Kubelet(cluster, namespace, startup_s=0, drain_s=60) as kubelet:
+        name = observe(policy, ready=2).pods[0].name
+        kubelet.capacity = 2  # the node is cordoned, and no other has room
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        cluster.request(
+            "POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", json=eviction
+        ).raise_for_status()
+        observe(policy, desired=2, ready=1, draining=1, holding=2, unschedulable=1)
+        kubelet.capacity = None
+        observe(policy, desired=2, ready=2, draining=1, holding=3, stalled=0)

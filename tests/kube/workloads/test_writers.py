@@ -8,13 +8,7 @@ from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, fetch, hpa, policy_for, replicas_of, set_replicas
 from tests.stack import deployment
 
-SCALED_OBJECT = custom(
-    "keda.sh/v1alpha1",
-    "ScaledObject",
-    "other",
-    scaleTargetRef={"name": "llama"},
-    triggers=[{"type": "cpu", "metadata": {}}],
-)
+SCALED_OBJECT = objects.scaled_object("other")
 POD_AUTOSCALER = custom(
     "autoscaling.aibrix.ai/v1alpha1", "PodAutoscaler", "other", scaleTargetRef=hpa("other")["spec"]["scaleTargetRef"]
 )
@@ -39,6 +33,39 @@ def test_another_autoscaler_blocks_until_it_goes_but_is_expected_when_publishing
     assert observe(policy_for(namespace, mode="Publish")).workload.blocked is None
     cluster.kubectl("delete", other["kind"], "other", "-n", namespace)
     observe(policy_for(namespace), blocked=None)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "blocks"),
+    [
+        ({"paused": "true"}, False),
+        ({"paused": "yes"}, False),
+        ({"paused": "false"}, True),
+        ({"paused": "0"}, True),
+        ({"paused-replicas": "2"}, True),
+        ({"paused": "true", "paused-replicas": "0"}, True),
+        ({"paused-scale-in": "true", "paused-scale-out": "true"}, True),
+    ],
+    ids=str,
+)
+def test_only_a_pause_that_stops_keda_from_writing_lets_the_planner(cluster, namespace, observe, annotations, blocks):
+    cluster.apply(deployment("llama"), objects.scaled_object("old", annotations=annotations), namespace=namespace)
+    blocked = observe(policy_for(namespace)).workload.blocked
+    assert bool(blocked) == blocks
+    assert ("paused-replicas" in str(blocked)) == ("paused-replicas" in annotations)
+
+
+def test_the_hpa_of_a_paused_scaled_object_blocks_until_it_goes_and_so_does_resuming(cluster, namespace, observe):
+    left, paused = hpa("keda-hpa-old"), objects.scaled_object("old", annotations={"paused": "true"})
+    left["metadata"]["labels"] = {"scaledobject.keda.sh/name": "old"}
+    cluster.apply(deployment("llama"), paused, left, namespace=namespace)
+    policy = policy_for(namespace)
+    detail = observe(policy).workload.blocked.detail
+    assert detail.endswith("by HorizontalPodAutoscaler keda-hpa-old (KEDA's; it writes until it is deleted)")
+    cluster.kubectl("delete", "hpa", "keda-hpa-old", "-n", namespace)
+    observe(policy, blocked=None)
+    cluster.kubectl("annotate", "scaledobject", "old", "autoscaling.keda.sh/paused-", "-n", namespace)
+    assert observe(policy, until=is_blocked).workload.blocked.detail.endswith("ScaledObject old")
 
 
 def test_another_policy_blocks_whether_it_is_in_the_file_or_in_another_shard(cluster, namespace, observe):

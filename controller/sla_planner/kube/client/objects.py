@@ -77,11 +77,9 @@ GRAPH_ADAPTER = Kind(
 ADAPTERS = {GRAPH: GRAPH_ADAPTER, DISAGGREGATED_SET: ROLE_SCALER}
 SCALABLE = {kind.name: kind for kind in (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET, *ADAPTERS, *ADAPTERS.values())}
 
-OTHER_AUTOSCALERS = (
-    Kind("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
-    Kind("ScaledObject", "keda.sh/v1alpha1", "scaledobjects"),
-    Kind("PodAutoscaler", "autoscaling.aibrix.ai/v1alpha1", "podautoscalers"),
-)
+HPA = Kind("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers")
+SCALED_OBJECT = Kind("ScaledObject", "keda.sh/v1alpha1", "scaledobjects")
+OTHER_AUTOSCALERS = (HPA, SCALED_OBJECT, Kind("PodAutoscaler", "autoscaling.aibrix.ai/v1alpha1", "podautoscalers"))
 AUTOSCALERS = (*OTHER_AUTOSCALERS, POLICY)
 
 

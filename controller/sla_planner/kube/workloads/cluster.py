@@ -15,10 +15,17 @@ from sla_planner.kube.client.api import Api, Json, KubeError, open_api
 from sla_planner.kube.client.objects import Kind, adapter_name, kind_of, kinds_needed
 from sla_planner.kube.client.watch import MALFORMED, Watch
 from sla_planner.kube.workloads.access import Permission, denied_of, permissions_for
+from sla_planner.kube.workloads.autoscalers import (
+    Autoscaler,
+    TargetKey,
+    as_autoscaler,
+    conflict,
+    read_autoscaler,
+    target_key,
+)
 from sla_planner.kube.workloads.observed import Observed, WorkloadMemory, measure
 from sla_planner.kube.workloads.pods import Pod, PodIndex
 from sla_planner.kube.workloads.targets import READERS, Adapter, Target, latest_refusal, read_scalable
-from sla_planner.kube.workloads.writes import Autoscaler, Writers, as_autoscaler, read_autoscaler
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Mode, Policy, ScaleTargetRef, WorkloadId
 from sla_planner.telemetry.attribution.series import Pods, Subject, grouped
@@ -188,10 +195,15 @@ class _Namespace:
         if kind != objects.DEPLOYMENT:  # Events only explain why pods are missing, so a workload is read without them
             events = self._watches[self._name, objects.FAILED_CREATE].last_known() or {}
             target = replace(target, refusal=latest_refusal(target, pods, _readable(events).values()))
-        return measure(target, pods, self._writers.conflict(target, policy) or reverting, memory, given_startup_s)
+        own = (objects.POLICY.name, policy.metadata.name) if policy else None
+        others = tuple(
+            each for each in self._autoscalers.get(target_key(target.ref), ()) if (each.kind, each.name) != own
+        )
+        observed = measure(target, pods, conflict(target, others, policy) or reverting, memory, given_startup_s)
+        return replace(observed, autoscalers=others)
 
     @cached_property
-    def _writers(self) -> Writers:
+    def _autoscalers(self) -> Mapping[TargetKey, list[Autoscaler]]:
         autoscalers = list(self._own_policies)
         own_names = {each.name for each in autoscalers}
         for kind in objects.AUTOSCALERS:
@@ -199,7 +211,7 @@ class _Namespace:
             known = self._watches[self._name, kind].last_known()
             found = self._if_available(kind) if known is None else _readable(known)
             autoscalers.extend(each for each in found.values() if kind != objects.POLICY or each.name not in own_names)
-        return Writers(autoscalers)
+        return grouped((key, each) for each in autoscalers for key in each.targets)
 
     @cached_property
     def _pod_index(self) -> PodIndex:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sla_planner.kube.client.api import USER_AGENT
+from sla_planner.kube.workloads.autoscalers import Autoscaler
 from sla_planner.kube.workloads.pods import DOUBTFUL_STARTUP_S, Drain, Pod
 from sla_planner.kube.workloads.targets import Replicas, Target
 from sla_planner.planning import Cause, Reason, Workload
@@ -124,6 +125,7 @@ class Observed:
     pods: tuple[Pod, ...]
     drain: Drain | None
     memory: WorkloadMemory = field(repr=False, compare=False)
+    autoscalers: tuple[Autoscaler, ...] = ()  # the others that name it, paused ones too
 
 
 def measure(

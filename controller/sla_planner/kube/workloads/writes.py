@@ -1,28 +1,21 @@
-"""Writing a replica count, and finding the autoscalers and owners that would write it too."""
+"""Writing a replica count."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from sla_planner.kube.client import objects
 from sla_planner.kube.client.api import Api, Json, KubeError, dig
-from sla_planner.kube.client.objects import Kind, adapter_name
 from sla_planner.kube.workloads.observed import Observed, Write
 from sla_planner.kube.workloads.pods import DELETION_COST
-from sla_planner.kube.workloads.targets import GRAPH_LABELS, SET_LABELS, Replicas, Target
+from sla_planner.kube.workloads.targets import Replicas
 from sla_planner.planning import Cause, Reason
-from sla_planner.policy import SCALE_OWNED_ANNOTATION, Mode, Policy
-from sla_planner.telemetry.attribution.series import grouped
 
 _log = logging.getLogger(__name__)
 
 _GOES_FIRST = "-1013"  # below the default of 0, and unusual, so that it can be told from other tools' values
 _FAILED_TEST = "the server rejected our request due to an error in our request"  # all that a failed `test` op says
-_ADAPTER_KINDS = {composite.name: adapter.name for composite, adapter in objects.ADAPTERS.items()}
-
-_TargetKey: TypeAlias = tuple[str, str]  # kind and name; for a composite's component, those of its adapter
 
 
 class Scaler:
@@ -87,73 +80,3 @@ def _compare_and_swap(replicas: Replicas, count: int) -> tuple[str, list[Json]]:
     unchanged = [("/metadata/uid", replicas.holder.uid), *tests]
     patch: list[Json] = [{"op": "test", "path": field, "value": value} for field, value in unchanged]
     return path, [*patch, {"op": "add", "path": pointer, "value": count}]
-
-
-@dataclass(frozen=True, slots=True)
-class Autoscaler:
-    """An autoscaler or a policy, and the workloads in its namespace that it scales."""
-
-    kind: str
-    name: str
-    targets: tuple[_TargetKey, ...]
-
-
-def read_autoscaler(kind: Kind, item: Json) -> Autoscaler:
-    if kind != objects.POLICY:
-        refs = [dig(item, "spec", "scaleTargetRef")]
-    elif dig(item, "spec", "mode") == Mode.DRY_RUN:
-        refs = []
-    else:
-        components = (dig(item, "spec", "components") or {}).values()
-        workloads = (each for component in components for each in component.get("variants") or [component])
-        refs = [dig(each, "scaleTargetRef") for each in workloads]
-    keys = (
-        _key(ref.get("kind") or objects.DEPLOYMENT.name, ref.get("name", ""), ref.get("component"))
-        for ref in refs
-        if ref
-    )
-    return Autoscaler(kind.name, item["metadata"]["name"], tuple(keys))
-
-
-def as_autoscaler(policy: Policy) -> Autoscaler:
-    refs = [settings.scale_target_ref for settings in policy.workloads.values()]
-    keys = () if policy.spec.mode is Mode.DRY_RUN else tuple(_key(ref.kind, ref.name, ref.component) for ref in refs)
-    return Autoscaler(objects.POLICY.name, policy.metadata.name, keys)
-
-
-class Writers:
-    """The autoscalers in one namespace, by the workload that they scale."""
-
-    def __init__(self, autoscalers: Iterable[Autoscaler]) -> None:
-        self._by_target = grouped((key, (each.kind, each.name)) for each in autoscalers for key in set(each.targets))
-
-    def conflict(self, target: Target, policy: Policy | None) -> Cause | None:
-        """Why `policy`, or a policy yet to be written, must leave the target alone."""
-        ref = target.ref
-        publishes = policy is not None and policy.spec.mode is Mode.PUBLISH
-        others = [
-            f"{kind} {name}"
-            for kind, name in sorted(self._by_target.get(_key(ref.kind, ref.name, ref.component), ()))
-            if (policy is None or name != policy.metadata.name if kind == objects.POLICY.name else not publishes)
-        ]
-        if target.built_in_autoscaler:
-            others.append(target.built_in_autoscaler)
-        if others:
-            return Cause(Reason.COMPETING_WRITER, f"{ref.kind} {ref.name} is also scaled by {' and '.join(others)}")
-        allowed = policy is not None and policy.metadata.annotations.get(SCALE_OWNED_ANNOTATION, "").lower() == "true"
-        if target.owner and not (publishes or allowed):
-            owner = " ".join(target.owner)
-            return Cause(Reason.TARGET_OWNED, f"{ref.kind} {ref.name} belongs to {owner}; {_remedy(target)}")
-        return None
-
-
-def _remedy(owned: Target) -> str:
-    for kind, labels in ((objects.GRAPH, GRAPH_LABELS), (objects.DISAGGREGATED_SET, SET_LABELS)):
-        name, component = map(owned.labels.get, labels)
-        if name and component:
-            return f"use scaleTargetRef: {{kind: {kind.name}, name: {name}, component: {component}}}"
-    return f'if that leaves the count alone, annotate the policy with {SCALE_OWNED_ANNOTATION}: "true"'
-
-
-def _key(kind: str, name: str, component: str | None) -> _TargetKey:
-    return (_ADAPTER_KINDS[kind], adapter_name(name, component or "")) if kind in _ADAPTER_KINDS else (kind, name)
