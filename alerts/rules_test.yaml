@@ -4,7 +4,6 @@ rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
   - name: one shard goes down while another loses only a replica
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x10 stale
@@ -25,7 +24,6 @@ tests:
       - {alertname: SLAPlannerNoLeader, eval_time: 20m, exp_alerts: []}
 
   - name: a dry run gives way to a real install
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="dry"}
         values: 1x5 stale
@@ -35,7 +33,6 @@ tests:
       - {alertname: SLAPlannerDown, eval_time: 20m, exp_alerts: []}
 
   - name: the only shard goes down, which is one alert
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x5 stale
@@ -45,7 +42,6 @@ tests:
         exp_samples: [{labels: '{lease="ops/east"}', value: 1}]
 
   - name: no planner has ever reported
-    interval: 1m
     input_series:
       - series: up{job="other"}
         values: 1x10
@@ -60,7 +56,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerdown
 
   - name: one shard has only standbys
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x4 0x10
@@ -83,7 +78,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannernoleader
 
   - name: a leader stalls, and elsewhere only a standby does
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x20
@@ -117,7 +111,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerstalled
 
   - name: a planner with no Lease never ends its first cycle
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a"}
         values: 1x10
@@ -136,7 +129,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerstalled
 
   - name: two shards follow one policy
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x10
@@ -169,7 +161,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannershardsoverlap
 
   - name: fallback outlasts a change of reason and of leader, and then clears
-    interval: 1m
     input_series:
       - series: sla_planner_fallback_active{instance="a", policy_namespace="serving", policy="llama"}
         values: 1x14 stale
@@ -205,7 +196,6 @@ tests:
       - {alertname: SLAPlannerFallbackHeld, eval_time: 24m, exp_alerts: []}
 
   - name: learning goes on for hours
-    interval: 1m
     input_series:
       - series: sla_planner_fallback_reason{instance="a", policy_namespace="serving", policy="llama", reason="Learning"}
         values: 1x130
@@ -223,7 +213,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerstilllearning
 
   - name: a correction factor stays high and later low, while another is absorbed
-    interval: 1m
     input_series:
       - series: sla_planner_correction_factor{instance="a", policy_namespace="serving", policy="llama", component="decode", latency="itl"}
         values: 1.5x39 1x9 0.6x40
@@ -250,7 +239,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannercorrectiondrifting
 
   - name: the budget burns fast and then stops
-    interval: 1m
     input_series:
       - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
         values: 0.95x60
@@ -291,7 +279,6 @@ tests:
       - {alertname: SLAPlannerErrorBudgetFastBurn, eval_time: 48m, exp_alerts: []}
 
   - name: a loose objective can burn fast too
-    interval: 1m
     input_series:
       - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
         values: 0.8x40
@@ -310,7 +297,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannererrorbudgetfastburn
 
   - name: the budget burns slowly
-    interval: 1m
     input_series:
       - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="llama"}
         values: 0.95x90
@@ -344,7 +330,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannererrorbudgetslowburn
 
   - name: a short window pages sooner than a day would, and a long one later
-    interval: 1m
     input_series:
       - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="hour"}
         values: 0.99x40
@@ -386,7 +371,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannererrorbudgetfastburn
 
   - name: a slow burn follows the window too
-    interval: 1m
     input_series:
       - series: sla_planner_objective_attainment_ratio{instance="a", policy_namespace="serving", policy="hour"}
         values: 0.99x40
@@ -415,7 +399,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannererrorbudgetslowburn
 
   - name: the budget is spent, nearly spent, or spent by a few requests
-    interval: 1m
     input_series:
       - series: sla_planner_objective_window_seconds{instance="a", policy_namespace="serving", policy="llama"}
         values: 604800x40
@@ -443,7 +426,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannererrorbudgetspent
 
   - name: the maximum holds one policy, and another only briefly
-    interval: 1m
     input_series:
       - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="llama", component="decode", reason="AtMaximum"}
         values: 1x20
@@ -464,7 +446,6 @@ tests:
       - {alertname: SLAPlannerOutOfGpuBudget, eval_time: 16m, exp_alerts: []}
 
   - name: the GPU budget holds one policy, and another only waits for a shrink
-    interval: 1m
     input_series:
       - series: sla_planner_limited_by{instance="a", policy_namespace="serving", policy="llama", component="decode", reason="GpuBudget"}
         values: 1x20
@@ -482,7 +463,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplanneroutofgpubudget
 
   - name: one policy's pods find no node, and another's soon do
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="Unschedulable"}
         values: 1x20
@@ -500,7 +480,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerpodsunschedulable
 
   - name: an objective is unreachable
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="ObjectiveUnreachable"}
         values: 1x40
@@ -518,7 +497,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerobjectiveunreachable
 
   - name: one policy spills over for long and has a poor router, and another does both briefly
-    interval: 1m
     input_series:
       - series: sla_planner_variant_reason{policy_namespace="serving", policy="llama", component="decode", variant="h100", reason="SpillOver"}
         values: 1x70
@@ -551,7 +529,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannervariantswasted
 
   - name: another autoscaler competes with one policy, and runs beside a dry one
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="CompetingWriter"}
         values: 1x10
@@ -573,7 +550,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannercompetingautoscaler
 
   - name: one policy's writes keep failing, and another has one conflict
-    interval: 1m
     input_series:
       - series: sla_planner_writes_total{instance="a", policy_namespace="serving", policy="llama", component="decode", result="failed"}
         values: 0+4x20
@@ -593,7 +569,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerwritesfailing
 
   - name: pods are gated and then refused, and another policy's only briefly
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="SchedulingGated"}
         values: 1x5 stale
@@ -613,7 +588,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerpodsstalled
 
   - name: one refused edit stands, and another is soon mended
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="InvalidPolicy"}
         values: 1x20
@@ -631,7 +605,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannereditrefused
 
   - name: one workload stays behind, and another is soon scaled by hand
-    interval: 1m
     input_series:
       - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="ReplicasLeftBehind"}
         values: 1x20
@@ -649,7 +622,6 @@ tests:
               runbook_url: docs/runbooks.md#slaplannerreplicasleftbehind
 
   - name: alerts on misses outlast a planner that stops counting, but not the traffic or the policy
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x100
@@ -722,7 +694,6 @@ tests:
         exp_samples: [{labels: '{policy="blind"}', value: 3}, {labels: '{policy="stalled"}', value: 3}, {labels: '{policy="idle"}', value: 1}]  # its budget is still spent
 
   - name: alerts on misses outlast a planner that is down, and end once it counts few misses
-    interval: 1m
     input_series:
       - series: sla_planner_leader{instance="a", lease="ops/east"}
         values: 1x40 stale _x38 1x30

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sla_planner.loop.left_behind import LeftBehind
-from sla_planner.loop.status import status_of
+from sla_planner.loop.publisher import status_of
 from sla_planner.records.explain import explain, find_records
 from sla_planner.records.files import Recorder
 from sla_planner.records.replay import replay

@@ -8,28 +8,42 @@ from pathlib import Path
 
 from sla_planner.checks import Check, Status
 from sla_planner.checks.metrics import Inspection, check_objective, check_trust, check_variants
-from sla_planner.checks.workloads import check_grace_period, check_lease, check_permissions, check_workload
 from sla_planner.errors import InputError, PlannerError
 from sla_planner.kube.client.api import KubeError
 from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResource, PolicyResources
-from sla_planner.kube.workloads.cluster import connect, subject_of
+from sla_planner.kube.workloads.access import denied_of, lease_permissions
+from sla_planner.kube.workloads.cluster import Cluster, connect, subject_of
 from sla_planner.kube.workloads.observed import Observed
 from sla_planner.loop.settings import UNLIMITED, Access
-from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, step, warm_start
+from sla_planner.planning import (
+    Cause,
+    Decision,
+    Histogram,
+    Missing,
+    Reason,
+    Snapshot,
+    State,
+    miss_share,
+    resources_of,
+    step,
+    warm_start,
+)
 from sla_planner.planning.schedules import passed
-from sla_planner.policy import Policy, Role, WorkloadId
+from sla_planner.policy import Mode, Policy, Role, WorkloadId
 from sla_planner.profiles import load_profile
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.history import past_snapshots
 from sla_planner.telemetry.live import Telemetry
 from sla_planner.telemetry.prometheus.client import Client, PrometheusError
 from sla_planner.telemetry.prometheus.connection import Connection
+from sla_planner.words import duration, percent
 
 # Enough history to fit a first model, which gives the unloaded latency. It takes a few small range queries.
 _HISTORY_S = 1800
 _HISTORY_STEP_S = 15
 _UNREAD = Missing(Reason.KUBERNETES_UNREACHABLE, "the cluster could not be read")
+_CUT_STREAMS = 0.01  # the share of requests that may outlast the grace period without a warning
 
 
 def examine(
@@ -47,7 +61,7 @@ def examine(
             opened = stack.enter_context(connect(kubeconfig))
             yield Check("Kubernetes", Status.OK, f"{opened.version()} at {opened.address}")
             cluster, observed = opened, opened.observe(policies)
-            yield check_lease(opened, lease)
+            yield _check_lease(opened, lease)
         except KubeError as error:
             yield Check.of("Kubernetes", error.cause)
         except InputError as error:
@@ -56,11 +70,11 @@ def examine(
         yield connection
         for policy in policies:
             workloads = observed.get(policy.key, {})
-            checks = list(check_permissions(cluster, policy)) if cluster else []
+            checks = list(_check_permissions(cluster, policy)) if cluster else []
             checks += [Check.of("schedules", cause) for cause in passed(policy, time.time())]
             if policy.spec.profile:
                 checks.append(_check_profile(profile_dir, policy.spec.profile))
-            checks += [check for key, each in workloads.items() for check in check_workload(policy, key, each)]
+            checks += [check for key, each in workloads.items() for check in _check_workload(policy, key, each)]
             if connection.status is Status.OK:
                 checks += _check_data(Telemetry(prometheus), policy, workloads, access)
             if prometheus.matchers and any(check.reason is Reason.NO_SERIES for check in checks):
@@ -151,7 +165,7 @@ def _check_data(
     for key, each in found.items():
         # Prefill holds a request only until its first token.
         held = inspection.readings.traffic.ttft_s if key.role is Role.PREFILL else durations
-        yield check_grace_period(key, each, held, decision)
+        yield _check_grace_period(key, each, held, decision)
 
 
 def _warm_state(telemetry: Telemetry, subject: Subject, now_s: float) -> State:
@@ -171,3 +185,96 @@ def _without_repeated_failures(checks: list[Check]) -> Iterator[Check]:
             yield check
         elif check.series is not None:
             yield replace(check, status=Status.SKIP, detail=f"see {first[cause]}", fix=None)
+
+
+def _check_permissions(cluster: Cluster, policy: Policy) -> Iterator[Check]:
+    try:
+        denied = cluster.denied(policy)
+    except KubeError as error:
+        yield Check.of("permissions", error.cause)
+        return
+    if not denied:
+        yield Check("permissions", Status.OK, "these credentials may do all that the planner does")
+    for required, status in ((True, Status.FAIL), (False, Status.WARN)):
+        if lacking := [f"{each} ({each.purpose})" for each in denied if each.required is required]:
+            yield Check.of("permissions", Cause(Reason.PERMISSION_DENIED, f"may not {'; '.join(lacking)}"), status)
+
+
+def _check_lease(cluster: Cluster, lease: tuple[str, str] | None) -> Check:
+    if lease is None:
+        return Check("Lease", Status.SKIP, "to check the permissions for leader election, give the planner's --lease")
+    if denied := denied_of(cluster.api, lease_permissions(*lease)):
+        return Check.of("Lease", Cause(Reason.PERMISSION_DENIED, f"may not {'; '.join(map(str, denied))}"))
+    return Check("Lease", Status.OK, f"these credentials may hold {'/'.join(lease)}")
+
+
+def _check_workload(policy: Policy, key: WorkloadId, observed: Observed | Missing) -> Iterator[Check]:
+    if isinstance(observed, Missing):
+        yield Check.of(f"{key} workload", observed)
+        return
+    workload = observed.workload
+    for stall in workload.stalls:
+        harmless = workload.ready or key.variant or stall.reason is Reason.POD_NOT_STOPPING  # other variants take over
+        yield Check.of(f"{key} workload", stall, Status.WARN if harmless else Status.FAIL)
+    if not workload.stalled:
+        yield _count(f"{key} workload", policy, key, observed)
+    blocked, dry = workload.blocked, policy.spec.mode is Mode.DRY_RUN
+    if blocked and dry and blocked.reason is Reason.COMPETING_WRITER:
+        yield Check(f"{key} other writers", Status.OK, f"{blocked.detail}, which can stay until mode: Scale")
+    elif blocked:
+        yield Check.of(f"{key} other writers", blocked, Status.WARN if dry else Status.FAIL)
+    else:
+        yield Check(f"{key} other writers", Status.OK, "no competing autoscaler or owner")
+    yield _gpu_count(f"{key} GPU count", policy, key, observed)
+
+
+def _check_grace_period(
+    key: WorkloadId, observed: Observed, durations: Histogram | Missing, decision: Decision
+) -> Check:
+    """Warns whenever the loop would, and also by the last hour's requests, which show the rare long ones."""
+    name, drain = f"{key} grace period", observed.drain
+    if drain is None:
+        return Check(name, Status.SKIP, "there is no pod or pod template to read it from")
+    fix = f"Raise {drain.setting} on {observed.target.ref.name} above the longest request."
+    grace = duration(drain.seconds)
+    if drain.seconds == 0:
+        return Check(name, Status.WARN, "0 s, so removing a replica cuts all its streams", fix, Reason.STREAMS_CUT)
+    for note in decision.notes:
+        if note.reason is Reason.STREAMS_CUT and key in note.detail.split():
+            return Check(name, Status.WARN, f"{grace}: {note.detail}", fix, note.reason)
+    if isinstance(durations, Missing):
+        return Check(name, Status.SKIP, f"{grace}, with no finished request to compare it to")
+    mean = duration(durations.mean)
+    if (longer := miss_share(durations, drain.seconds).estimate) > _CUT_STREAMS:
+        detail = f"{grace} is shorter than about {percent(longer, up=True)} of requests (they average {mean})"
+        return Check(name, Status.WARN, f"{detail}, so removing a replica can cut streams", fix, Reason.STREAMS_CUT)
+    if drain.unread:
+        return Check(name, Status.SKIP, f"at most {grace}; the pod spec does not show {drain.unread}")
+    return Check(name, Status.OK, f"{grace}, and requests average {mean}")
+
+
+def _count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Check:
+    workload, ref, component = observed.workload, observed.target.ref, policy.workloads[key]
+    detail = f"{ref.kind} {ref.name}: {workload.ready} of {workload.desired} ready"
+    if not workload.ready and (workload.desired or not (policy.spec.may_sleep or key.variant)):
+        return Check.of(name, Cause(Reason.NO_READY_WORKERS, detail), Status.WARN if key.variant else Status.FAIL)
+    if workload.desired > component.max_replicas:
+        detail += f", above maxReplicas ({component.max_replicas})"
+        return Check(name, Status.WARN, detail, "Raise maxReplicas, or the planner will remove the rest.")
+    replica = resources_of(policy, {key: workload})[key]
+    detail += "" if replica.startup_assumed else f"; one starts in {duration(replica.startup_s)}"
+    return Check(name, Status.OK, detail)
+
+
+def _gpu_count(name: str, policy: Policy, key: WorkloadId, observed: Observed) -> Check:
+    given, seen = policy.workloads[key].gpus_per_replica, observed.workload.gpus_per_replica
+    if given and seen and given != seen:
+        detail = f"the policy says {given} a replica, but the pod template asks for {seen}"
+        return Check(name, Status.WARN, detail, "Remove gpusPerReplica, unless the template is the one that is wrong.")
+    if given or seen:
+        return Check(name, Status.OK, f"{given or seen} a replica, from the {'policy' if given else 'pod template'}")
+    if policy.spec.gpu_budget.max or policy.spec.gpu_budget.pool:
+        return Check.of(name, Cause(Reason.GPU_COUNT_UNKNOWN, "unreadable, so under a GPU budget it cannot grow"))
+    if policy.workloads[key].cost_per_hour is not None:
+        return Check(name, Status.SKIP, "unreadable, and not needed with costPerHour")
+    return Check.of(name, Cause(Reason.GPU_COUNT_UNKNOWN, "unreadable, so its cost is not known"), Status.WARN)

@@ -1,31 +1,50 @@
 """One cycle over all policies: observe them together, then decide, act and publish each on its own."""
 
+import logging
 import math
 import time
-from collections.abc import Iterator
-from concurrent.futures import wait
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sla_planner.kube.workloads.cluster import Cluster, subject_of
-from sla_planner.loop.actuator import Actuator
+from sla_planner.kube.workloads.observed import Observed
+from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.loop.policies import Entry, Running, Tracked
-from sla_planner.loop.publisher import Publisher
+from sla_planner.loop.publisher import Publisher, resumed_dry_run
 from sla_planner.loop.settings import Settings
-from sla_planner.loop.status import resumed_dry_run
 from sla_planner.loop.warm_start import WarmStartQueue, in_mode
-from sla_planner.planning import Cause, Missing, Reason, Snapshot, State, Workload, resources_of, share_gpus, step
-from sla_planner.policy import Mode
+from sla_planner.planning import (
+    Cause,
+    Missing,
+    Reason,
+    Snapshot,
+    State,
+    Workload,
+    describe,
+    resources_of,
+    share_gpus,
+    step,
+)
+from sla_planner.policy import Mode, WorkloadId
 from sla_planner.records.files import Record
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.live import Observation, Telemetry
+
+_log = logging.getLogger(__name__)
 
 _NEW_WATCH_WAIT_S = 3.0  # for the first list of a new namespace or kind; a slower one is picked up next cycle
 _FIRST_HISTORY_WAIT_S = 3.0  # usually enough for a few policies' history, which saves them a whole interval
 _SHORTEST_READ_S = 4.0  # reading may take the whole interval, but a busy Prometheus needs this long at any interval
 _RETUNES_A_CYCLE = 20  # one takes up to 0.2 s, so policies take turns: with 500, each has one every 25 cycles
 _WRITE_WAIT_S = 0.5  # so that the log line can give a write's outcome; a slower write is reported next cycle
+_WRITERS = 16  # scales 500 policies in a few seconds, with room left when an admission webhook hangs on some
+_WITHHELD = {Mode.DRY_RUN: "dry run: nothing written", Mode.PUBLISH: "published for another autoscaler to apply"}
+_STANDING_BY = "standing by: nothing written"
+
+_Loads: TypeAlias = Mapping[str, float]  # by pod
 
 
 class _Decided(NamedTuple):
@@ -36,14 +55,18 @@ class _Decided(NamedTuple):
 
 
 class Cycle:
-    def __init__(self, settings: Settings, cluster: Cluster, actuator: Actuator, publisher: Publisher) -> None:
-        self._settings, self._cluster, self._actuator, self._publisher = settings, cluster, actuator, publisher
+    def __init__(self, settings: Settings, cluster: Cluster, scaler: Scaler, publisher: Publisher) -> None:
+        self._settings, self._cluster, self._scaler, self._publisher = settings, cluster, scaler, publisher
+        self._writers = ThreadPoolExecutor(_WRITERS, thread_name_prefix="scale")
         self._telemetry = Telemetry(settings.prometheus, settings.interval_s)
         self._read_s = min(settings.prometheus.timeout_s, max(settings.interval_s, _SHORTEST_READ_S))
         self._history = WarmStartQueue(self._telemetry.client, settings.interval_s)
         self._tracked: dict[str, Tracked] = {}
         self._deleted: dict[str, Tracked] = {}  # kept while a workload that they left behind is reported
         self._cycles = 0
+
+    def close(self) -> None:
+        self._writers.shutdown(cancel_futures=True)
 
     def records(self) -> dict[str, Record]:
         """Each policy's last decision. Safe to call from another thread."""
@@ -180,8 +203,50 @@ class Cycle:
         if notes := tuple(filter(None, (tracked.entry.refused, tracked.left.cause))):
             snapshot = replace(snapshot, readings=replace(snapshot.readings, notes=snapshot.readings.notes + notes))
         decision, running.state = step(policy, snapshot, before)
-        withheld = self._actuator.act(tracked, policy, decision, observation.in_flight)
-        return _Decided(tracked, Record(policy, snapshot, decision, withheld), before, running.state)
+        record = Record(policy, snapshot, decision)
+        withheld = self._act(tracked, record, observation.in_flight)
+        return _Decided(tracked, replace(record, outcome=withheld), before, running.state)
+
+    def _act(self, tracked: Tracked, record: Record, load_by_pod: _Loads) -> str:
+        """Start writing the counts that change, on a thread so as to delay no other policy; or say why none may be."""
+        withheld = _WITHHELD.get(record.policy.spec.mode) or ("" if self._publisher.leading() else _STANDING_BY)
+        if tracked.writing and not withheld:
+            return "an earlier write is still under way"
+        targets = record.decision.targets
+        changed = {
+            key: now
+            for key, now in tracked.observed.items()
+            if isinstance(now, Observed) and key in targets and targets[key] != now.workload.desired
+        }
+        if withheld or not changed:
+            tracked.write = tracked.write_failure = None
+            return withheld
+        stuck = (pod for part in record.decision.components.values() for pod in part.stuck_pods)
+        loads = {**load_by_pod, **dict.fromkeys(stuck, -math.inf)}  # stuck pods are removed first
+        for key, now in changed.items():
+            now.memory.writing(targets[key])  # they count as holding GPUs from now on
+        tracked.write = self._writers.submit(self._write, tracked, record, changed, loads)
+        return ""
+
+    def _write(self, tracked: Tracked, record: Record, changed: dict[WorkloadId, Observed], loads: _Loads) -> None:
+        policy, decision = record.policy, record.decision
+        grows = {key: decision.targets[key] > now.workload.desired for key, now in changed.items()}
+        failure, events = None, set()  # on a policy resource, one Event covers all workloads that moved the same way
+        try:
+            for key in sorted(changed, key=grows.__getitem__):  # shrinks first, to free GPUs for the growth
+                refused = self._scaler.scale(changed[key], decision.targets[key], loads)
+                self._publisher.exporter.count_write(policy, key, refused.reason if refused else None)
+                failure = failure or refused
+                if not refused and (about := tracked.event_object(key)):
+                    events.add((about, "ScaledUp" if grows[key] else "ScaledDown"))
+            for about, reason in events:
+                self._publisher.reporter.event(
+                    about, reason, describe(policy, decision).removeprefix(f"{policy.key}: ")
+                )
+        except Exception as error:
+            _log.exception("%s: scaling failed", policy.key)
+            failure = Cause(Reason.INTERNAL_ERROR, repr(error))
+        tracked.write_failure = failure
 
     def _publish(self, tracked: Tracked, record: Record, before: State, after: State) -> None:
         with self._boundary(tracked):

@@ -13,11 +13,14 @@ from sla_planner.kube.workloads.cluster import Cluster
 from sla_planner.kube.workloads.observed import Observed
 from sla_planner.loop.left_behind import LeftBehind
 from sla_planner.loop.settings import Settings
-from sla_planner.loop.status import advise
 from sla_planner.loop.warm_start import WarmStart
 from sla_planner.planning import Cause, Missing, Reason, State, Workload
 from sla_planner.policy import Policy, WorkloadId, load_policies
 from sla_planner.records.files import Record
+
+
+def advise(cause: Cause) -> str:
+    return f"{cause.detail.rstrip('.')}. {cause.reason.advice}" if cause.detail else cause.reason.advice
 
 
 @dataclass(frozen=True, slots=True)

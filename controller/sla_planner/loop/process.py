@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import count
 
 from pythonjsonlogger.json import JsonFormatter
@@ -17,7 +17,6 @@ from sla_planner.kube.client.objects import Selector
 from sla_planner.kube.policies import PolicyResources, Reporter
 from sla_planner.kube.workloads.cluster import Cluster, connect
 from sla_planner.kube.workloads.writes import Scaler
-from sla_planner.loop.actuator import Actuator
 from sla_planner.loop.cycle import Cycle
 from sla_planner.loop.policies import Entry, PolicyFile
 from sla_planner.loop.publisher import Publisher
@@ -72,8 +71,7 @@ def run(settings: Settings) -> None:
         reporter = Reporter(cluster.api, lambda: leading() and not settings.dry_run, exporter.count_error)
         pause_s = _INTERVALS_PAUSED * settings.interval_s
         scaler = Scaler(cluster.api, lambda: leading() and not stopping.is_set(), pause_s)
-        actuator = Actuator(scaler, reporter, exporter, leading)
-        cycle = Cycle(settings, cluster, actuator, Publisher(exporter, reporter, recorder, leading))
+        cycle = Cycle(settings, cluster, scaler, Publisher(exporter, reporter, recorder, leading))
         # Leadership is checked at each scrape, so that two planners never export the same policy.
         endpoints = Endpoints(settings.interval_s, lambda accept: exporter.render(accept, leading()), cycle.records)
         if settings.listen:
@@ -81,7 +79,7 @@ def run(settings: Settings) -> None:
         if lease:
             stack.enter_context(lease)
         stack.enter_context(reporter)
-        stack.callback(actuator.close)
+        stack.callback(cycle.close)
         stack.callback(stopping.set)
         stack.callback(_log.info, "stopping; replicas stay as they are")
 
@@ -106,7 +104,7 @@ def _open_source(
         file.check_some_can_run(cluster)
         return file.entries
     resources = PolicyResources(cluster.api, settings.namespaces, Selector.parse(settings.selector))
-    stack.enter_context(closing(resources))
+    stack.callback(resources.close)
     for problem in resources.problems():
         _log.warning("%s", problem)
     return lambda: [Entry(each.key, each.policy, each, each.invalid, stale) for each, stale in resources]

@@ -170,9 +170,8 @@ def _finding(blame: Blame, within: list[Moment], usual_per_s: float | None) -> F
 def _counts(kind: Kind, role: str, counts: list[Counts]) -> str:
     desired, ready = max(one.desired or 0 for one in counts), [one.ready for one in counts if one.ready is not None]
     if kind is Kind.MAXIMUM:
-        return (
-            f"{role} was held at {desired:.0f} where up to {max(one.proposed or 0 for one in counts):.0f} were wanted"
-        )
+        wanted = max(one.proposed or 0 for one in counts)
+        return f"{role} was held at {desired:.0f} where up to {wanted:.0f} were wanted"
     text = f"{role} had {min(ready):.0f} ready" if ready else f"{role} could not be read"
     startup = f", and one takes {duration(counts[-1].startup_s)} to start" * (kind is not Kind.NOT_APPLIED)
     return f"{text} where up to {desired:.0f} were asked for{startup}"

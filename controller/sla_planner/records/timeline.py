@@ -44,11 +44,8 @@ def timeline(past: Past, at_s: float | None) -> Report:
         assumptions.append(f"The table has {nearest}; --at shows others, and --json all.")
     queues = [one.waiting for one in past.moments if one.waiting is not None]
     figures = [("Requests that missed", f"{misses:,.0f}", f"of {requests:,.0f} counted")] if requests else []
-    figures += (
-        [("Error budget spent", _share(misses / past.budget), f"of {past.budget:,.0f} misses")]
-        if past.budget and requests
-        else []
-    )
+    if past.budget and requests:
+        figures.append(("Error budget spent", _share(misses / past.budget), f"of {past.budget:,.0f} misses"))
     figures += [("Longest queue", f"{max(queues):,.0f}", "requests")] if queues else []
     return Report(
         title=f"What happened to {past.policy}",
@@ -106,9 +103,8 @@ def _missed(past: Past, requests: float, misses: float) -> str:
     misses = round(misses)
     text = f"{misses:,.0f} of {requests:,.0f} requests missed ({_share(misses / requests)})"
     window = duration(next((one.window_s for one in reversed(past.moments) if one.window_s), None))
-    return (
-        f"{text}, which cost {_share(misses / past.budget)} of the error budget for {window}" if past.budget else text
-    )
+    cost = f", which cost {_share(misses / past.budget)} of the error budget for {window}" if past.budget else ""
+    return text + cost
 
 
 def _what(past: Past, incident: Incident) -> str:
@@ -126,12 +122,9 @@ def _conclusion(past: Past, incident: Incident, count: int) -> str:
 
 
 def _lines(past: Past, incident: Incident) -> Iterator[str]:
+    unseen = f"{duration(incident.end_s - incident.start_s)} unseen"
     for one in incident.findings:
-        cost = (
-            f"{one.misses:,.0f} misses"
-            if incident.requests
-            else f"{duration(incident.end_s - incident.start_s)} unseen"
-        )
+        cost = f"{one.misses:,.0f} misses" if incident.requests else unseen
         yield f"{_clock(past, incident.start_s)}, {cost}, {one.kind}: {one.detail}. {one.advice}"
 
 

@@ -27,11 +27,31 @@ labels:
   {{- include "sla-planner.labels" . | nindent 2 }}
 {{- end }}
 
-{{- define "sla-planner.subjects" -}}
+{{/* Takes the root, a name, a namespace and rules. With no namespace, the role is cluster-wide. */}}
+{{- define "sla-planner.grant" -}}
+{{- $role := ternary "ClusterRole" "Role" (empty .namespace) }}
+{{- range $kind := list $role (print $role "Binding") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $.name }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "sla-planner.labels" $.root | nindent 4 }}
+{{- if eq $kind $role }}
+rules:
+  {{- $.rules | nindent 2 }}
+{{- else }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ $.name }}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "sla-planner.serviceAccount" . }}
-    namespace: {{ .Release.Namespace | quote }}
+    name: {{ include "sla-planner.serviceAccount" $.root }}
+    namespace: {{ $.root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "sla-planner.args" -}}

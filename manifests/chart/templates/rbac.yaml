@@ -60,33 +60,24 @@
 {{- end }}
 {{- end }}
 
+{{- define "sla-planner.leaseRules" -}}
+# RBAC cannot limit a create by name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ . }}]
+  verbs: [get, update]
+{{- end }}
+
 {{- if .Values.rbac.create }}
 {{- $name := include "sla-planner.name" . }}
-{{- $kind := ternary "ClusterRole" "Role" (empty .Values.namespaces) }}
-{{- range $namespace := .Values.namespaces | default (list "") }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "sla-planner.labels" $ | nindent 4 }}
-rules:
-  {{- include "sla-planner.rules" $ | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $name }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "sla-planner.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
-{{ include "sla-planner.subjects" $ }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "sla-planner.grant" (dict "root" $ "name" $name "namespace" . "rules" (include "sla-planner.rules" $)) }}
+{{- end }}
+{{- if not .Values.dryRun }}
+{{- $rules := include "sla-planner.leaseRules" $name }}
+{{- include "sla-planner.grant" (dict "root" . "name" (print $name "-lease") "namespace" .Release.Namespace "rules" $rules) }}
 {{- end }}
 {{- end }}

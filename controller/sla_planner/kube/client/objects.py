@@ -155,10 +155,6 @@ class Selector:
         return cls(tuple(_parse_term(term.strip()) for term in terms))
 
     @classmethod
-    def of(cls, labels: Mapping[str, str]) -> Self:
-        return cls.from_resource({"matchLabels": labels})
-
-    @classmethod
     def from_resource(cls, selector: Json) -> Self:
         """From `matchLabels` and `matchExpressions`."""
         exact = [_Requirement(key, frozenset([value])) for key, value in selector.get("matchLabels", {}).items()]

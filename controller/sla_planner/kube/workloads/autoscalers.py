@@ -7,7 +7,7 @@ from typing import TypeAlias
 from sla_planner.kube.client import objects
 from sla_planner.kube.client.api import Json, dig
 from sla_planner.kube.client.objects import Kind, adapter_name
-from sla_planner.kube.workloads.targets import GRAPH_LABELS, SET_LABELS, Target
+from sla_planner.kube.workloads.targets import PART_LABELS, Target
 from sla_planner.planning import Cause, Reason
 from sla_planner.policy import SCALE_OWNED_ANNOTATION, Mode, Policy, ScaleTargetRef
 
@@ -83,7 +83,7 @@ def conflict(target: Target, autoscalers: Sequence[Autoscaler], policy: Policy |
 
 
 def _remedy(owned: Target) -> str:
-    for kind, labels in ((objects.GRAPH, GRAPH_LABELS), (objects.DISAGGREGATED_SET, SET_LABELS)):
+    for kind, labels in PART_LABELS.items():
         name, component = map(owned.labels.get, labels)
         if name and component:
             return f"use scaleTargetRef: {{kind: {kind.name}, name: {name}, component: {component}}}"

@@ -2,8 +2,8 @@
 
 import time
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ from typing import Any
 
 from sla_planner.kube.client import objects
 from sla_planner.kube.client.api import Api, Json, KubeError, open_api
-from sla_planner.kube.client.objects import Kind, adapter_name, kind_of, kinds_needed
+from sla_planner.kube.client.objects import Kind, Selector, adapter_name, kind_of, kinds_needed
 from sla_planner.kube.client.watch import MALFORMED, Watch
 from sla_planner.kube.workloads.access import Permission, denied_of, permissions_for
 from sla_planner.kube.workloads.autoscalers import (
@@ -24,7 +24,7 @@ from sla_planner.kube.workloads.autoscalers import (
     target_key,
 )
 from sla_planner.kube.workloads.observed import Observed, WorkloadMemory, measure
-from sla_planner.kube.workloads.pods import Pod, PodIndex
+from sla_planner.kube.workloads.pods import Pod
 from sla_planner.kube.workloads.targets import READERS, Adapter, Target, latest_refusal, read_scalable
 from sla_planner.planning import Missing, Reason
 from sla_planner.policy import Mode, Policy, ScaleTargetRef, WorkloadId
@@ -106,14 +106,9 @@ class Cluster:
             return error.cause
 
 
-@contextmanager
-def connect(kubeconfig: Path | None) -> Iterator[Cluster]:
+def connect(kubeconfig: Path | None) -> closing[Cluster]:
     """The cluster of `kubeconfig`, $KUBECONFIG or the pod that this runs in. Nothing is sent until it is asked."""
-    cluster = Cluster(*open_api(kubeconfig))
-    try:
-        yield cluster
-    finally:
-        cluster.close()
+    return closing(Cluster(*open_api(kubeconfig)))
 
 
 def subject_of(policy: Policy, observed: Mapping[WorkloadId, Observed | Missing]) -> Subject:
@@ -189,7 +184,7 @@ class _Namespace:
         self, target: Target, policy: Policy | None, memory: WorkloadMemory, given_startup_s: float | None = None
     ) -> Observed:
         reverting = memory.competing_writer(target.replicas) if policy and policy.spec.mode is Mode.SCALE else None
-        kind, pods = target.replicas.holder.kind, self._pod_index.matching(target.selector) if target.selector else []
+        kind, pods = target.replicas.holder.kind, self._matching(target.selector) if target.selector else []
         if kind in (objects.DEPLOYMENT, objects.STATEFUL_SET):  # their selectors may overlap
             pods = [pod for pod in pods if pod.owner in (None, (target.ref.kind, target.ref.name))]
         if kind != objects.DEPLOYMENT:  # Events only explain why pods are missing, so a workload is read without them
@@ -213,9 +208,15 @@ class _Namespace:
             autoscalers.extend(each for each in found.values() if kind != objects.POLICY or each.name not in own_names)
         return grouped((key, each) for each in autoscalers for key in each.targets)
 
+    def _matching(self, selector: Selector) -> list[Pod]:
+        shortlists = (self._pods_by_label.get(label, []) for label in (*selector.required_labels(), None))
+        return [pod for pod in min(shortlists, key=len) if selector.matches(pod.labels)]
+
     @cached_property
-    def _pod_index(self) -> PodIndex:
-        return PodIndex(_readable(self._all(objects.POD)).values())
+    def _pods_by_label(self) -> Mapping[tuple[str, str] | None, list[Pod]]:
+        """So that finding a workload's pods does not take longer with more workloads. None has them all."""
+        pods = filter(None, _readable(self._all(objects.POD)).values())
+        return grouped((label, pod) for pod in pods for label in (*pod.labels.items(), None))
 
     def _component(self, kind: Kind, name: str, component: str | None, components: dict[str, Target]) -> Target:
         if component is None or component not in components:

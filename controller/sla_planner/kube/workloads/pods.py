@@ -2,13 +2,11 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from sla_planner.kube.client.api import Json, dig, one_line
-from sla_planner.kube.client.objects import DEPLOYMENT, Kind, Selector
+from sla_planner.kube.client.objects import DEPLOYMENT, Kind
 from sla_planner.planning import Cause, Reason
 from sla_planner.words import duration
 
@@ -189,21 +187,6 @@ def count_gpus(pod_spec: Json | None) -> int:
         asked = (dig(container, "resources", "requests") or {}) | (dig(container, "resources", "limits") or {})
         amounts += [str(amount) for name, amount in asked.items() if _ACCELERATOR.fullmatch(name)]
     return sum(int(amount) for amount in amounts if amount.isdecimal())
-
-
-class PodIndex:
-    """One namespace's pods by label, so that finding a workload's pods does not take longer with more workloads."""
-
-    def __init__(self, pods: Iterable[Pod | None]) -> None:
-        self._pods = [pod for pod in pods if pod]
-        self._by_label: dict[tuple[str, str], list[Pod]] = defaultdict(list)
-        for pod in self._pods:
-            for label in pod.labels.items():
-                self._by_label[label].append(pod)
-
-    def matching(self, selector: Selector) -> list[Pod]:
-        shortlists = (self._by_label.get(label, []) for label in selector.required_labels())
-        return [pod for pod in min(shortlists, key=len, default=self._pods) if selector.matches(pod.labels)]
 
 
 def _owner(metadata: Json) -> tuple[str, str] | None:

@@ -19,8 +19,10 @@ _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 _LONGEST_ROLLOUT_S = 3600.0  # assumed for a kind that does not record when its rollout ended
 _TIMESTAMP_ERROR_S = 1.0  # an object's timestamps are whole seconds, and are not all taken at one moment
 _LABEL = "nvidia.com/dynamo-"
-GRAPH_LABELS = (f"{_LABEL}graph-deployment-name", f"{_LABEL}component")
-SET_LABELS = ("disaggregatedset.x-k8s.io/name", "disaggregatedset.x-k8s.io/role")
+PART_LABELS = {  # on the pods of a composite kind: its name, and the component's
+    objects.GRAPH: (f"{_LABEL}graph-deployment-name", f"{_LABEL}component"),
+    objects.DISAGGREGATED_SET: ("disaggregatedset.x-k8s.io/name", "disaggregatedset.x-k8s.io/role"),
+}
 _NOT_TEMPLATE = ("replicas", "scalingAdapter", "autoscaling")
 
 
@@ -167,10 +169,11 @@ def _read_component(kind: Kind, item: Json, name: str, path: Sequence[str | int]
     )
 
 
-def _read_adapter(kind: Kind, item: Json, selector: Selector) -> Target:
+def _read_adapter(kind: Kind, item: Json, composite: Kind, name: str, component: str) -> Adapter:
     """The owner is dropped: a composite owns its adapters, which exist to be written."""
-    ready = dig(item, "status", "replicas") or 0
-    return replace(_read_count(kind, item), reported_ready=ready, selector=selector, owner=None)
+    ready, selector = dig(item, "status", "replicas") or 0, _selector(PART_LABELS[composite], name, component)
+    target = replace(_read_count(kind, item), reported_ready=ready, selector=selector, owner=None)
+    return Adapter((composite, name), component, target)
 
 
 def _with_template(target: Target, template: Json) -> Target:
@@ -230,10 +233,7 @@ def _leaves(fields: Json) -> Iterator[str]:
 
 def _read_graph_adapter(kind: Kind, item: Json) -> Adapter:
     ref = item["spec"]["dgdRef"]
-    graph, component = ref["name"], ref.get("serviceName") or ref["componentName"]
-    return Adapter(
-        (objects.GRAPH, graph), component, _read_adapter(kind, item, _selector(GRAPH_LABELS, graph, component))
-    )
+    return _read_adapter(kind, item, objects.GRAPH, ref["name"], ref.get("serviceName") or ref["componentName"])
 
 
 def _read_graph(kind: Kind, item: Json) -> dict[str, Target]:
@@ -259,7 +259,7 @@ def _with_details(target: Target, graph: Json, name: str, spec: Json) -> Target:
     return replace(
         target,
         reported_ready=status.get("availableReplicas", status.get("readyReplicas", 0)),
-        selector=_selector(GRAPH_LABELS, target.ref.name, name),
+        selector=_selector(PART_LABELS[objects.GRAPH], target.ref.name, name),
         pods_per_replica=nodes,
         gpus_per_replica=status.get("gpusPerReplica") or target.gpus_per_replica * nodes,
         template=_digest({key: value for key, value in spec.items() if key not in _NOT_TEMPLATE}),
@@ -282,7 +282,7 @@ def _type(spec: Json) -> str | None:
 
 
 def _read_leader_worker_set(kind: Kind, item: Json) -> Target:
-    selector = Selector.of({LWS_NAME_LABEL: item["metadata"]["name"]})
+    selector = _selector([LWS_NAME_LABEL], item["metadata"]["name"])
     return replace(_with_group(_read_count(kind, item), item["spec"]), selector=selector)
 
 
@@ -297,7 +297,7 @@ def _read_disaggregated_set(kind: Kind, item: Json) -> dict[str, Target] | Missi
                 _read_component(kind, item, role["name"], ("spec", "roles", index, "spec", "replicas")), role["spec"]
             ),
             reported_ready=ready.get(role["name"], 0),
-            selector=_selector(SET_LABELS, name, role["name"]),
+            selector=_selector(PART_LABELS[objects.DISAGGREGATED_SET], name, role["name"]),
             needs_adapter=dig(role, "scaling", "mode") == "External",
         )
         for index, role in enumerate(roles)
@@ -308,9 +308,7 @@ def _read_role_scaler(kind: Kind, item: Json) -> Adapter:
     """It is named `<set>-<role>`, and the set is its controller."""
     _, name = _read_count(kind, item).owner or ("", "")
     role = item["metadata"]["name"].removeprefix(f"{name}-")
-    return Adapter(
-        (objects.DISAGGREGATED_SET, name), role, _read_adapter(kind, item, _selector(SET_LABELS, name, role))
-    )
+    return _read_adapter(kind, item, objects.DISAGGREGATED_SET, name, role)
 
 
 def _with_group(target: Target, spec: Json) -> Target:
@@ -325,8 +323,8 @@ def _with_group(target: Target, spec: Json) -> Target:
     )
 
 
-def _selector(labels: tuple[str, str], composite: str, component: str) -> Selector:
-    return Selector.of(dict(zip(labels, (composite, component), strict=True)))
+def _selector(labels: Sequence[str], *values: str) -> Selector:
+    return Selector.from_resource({"matchLabels": dict(zip(labels, values, strict=True))})
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,10 +24,6 @@ class Scaler:
     def __init__(self, api: Api, may_write: Callable[[], bool], pause_s: float = 600.0) -> None:
         self._api, self._may_write, self._pause_s = api, may_write, pause_s
 
-    def reserve(self, observed: Observed, count: int) -> None:
-        """Count the replicas as holding GPUs from now on, though `scale` may be called later and on another thread."""
-        observed.memory.writing(count)
-
     def scale(self, observed: Observed, count: int, load_by_pod: Mapping[str, float]) -> Cause | None:
         """Write the count, or return why it was not written. In a shrink, the pods with the least load go first."""
         replicas = observed.target.replicas
