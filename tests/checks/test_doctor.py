@@ -1,13 +1,22 @@
 """`doctor` on real servers: a sound setup passes, and each fault is named with its fix."""
 
 import json
-import ssl
 from contextlib import contextmanager
 
 import pytest
 import yaml
 
-from tests.kube.objects import LEAST_PERMISSIONS, POLICY_CRD, custom, grant, limit_pods, open_crd, policy_for
+from tests.kube.objects import (
+    LEAST_PERMISSIONS,
+    POLICY_CRD,
+    api_proxy,
+    custom,
+    grant,
+    hpa,
+    limit_pods,
+    open_crd,
+    policy_for,
+)
 from tests.stack import deployment, free_port, wait_for
 from tests.stack.faults import Fault, FaultProxy
 
@@ -59,8 +68,8 @@ def test_an_idle_model_is_not_a_failure(doctor, quiet):
 
 
 def test_it_only_reads(doctor, llama, cluster):
-    with FaultProxy(cluster.url, upstream_tls=ssl.create_default_context(cafile=cluster.ca)) as proxy:
-        assert doctor(llama.policy(), kubeconfig=cluster.write_kubeconfig(server=proxy.url)).failures == {}
+    with api_proxy(cluster) as proxy:
+        assert doctor(llama.policy(), kubeconfig=proxy.kubeconfig).failures == {}
         posted = {request.path.partition("?")[0] for request in proxy.requests if request.method != "GET"}
     assert posted == {"/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"}
 
@@ -132,14 +141,7 @@ def test_a_quota_that_refuses_every_pod_is_a_failure_that_names_it(doctor, clust
 
 
 def test_a_competing_autoscaler_fails_except_in_a_dry_run(doctor, llama, cluster):
-    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "llama-decode"}
-    hpa = {
-        "apiVersion": "autoscaling/v2",
-        "kind": "HorizontalPodAutoscaler",
-        "metadata": {"name": "old-scaler"},
-        "spec": {"scaleTargetRef": target, "maxReplicas": 4},
-    }
-    with applied(cluster, llama.namespace, hpa):
+    with applied(cluster, llama.namespace, hpa("old-scaler", target="llama-decode")):
         assert "old-scaler" in doctor(llama.policy()).failures["decode other writers"]
         beside = doctor(llama.policy(mode="DryRun"))["decode other writers"]
     assert (beside["status"], beside["fix"]) == ("ok", None)

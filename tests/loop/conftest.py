@@ -8,7 +8,7 @@ import pytest
 from sla_planner.loop import process
 from sla_planner.loop.settings import Settings
 from sla_planner.telemetry.prometheus.connection import Connection
-from tests.kube.objects import POLICY_CRD, policy_path
+from tests.kube.objects import POLICY_CRD, planner_events, policy_path
 from tests.stack import free_port, wait_for
 from tests.stack.kubelet import Kubelet
 from tests.stack.planner import write_policies
@@ -36,6 +36,14 @@ def condition(cluster, namespace):
         return next((each for each in conditions if wanted.items() <= each.items()), None)
 
     return lambda kind, reason: wait_for(lambda: current(kind, reason), f"{kind} to be {reason}")
+
+
+@pytest.fixture
+def events(cluster, namespace):
+    def find(reason):
+        return [event for event in planner_events(cluster, namespace) if event["reason"] == reason]
+
+    return lambda reason: wait_for(lambda: find(reason), f"an Event {reason}")
 
 
 @pytest.fixture

@@ -27,14 +27,6 @@ def condition(condition):
     return lambda kind, reason: condition(kind, reason)["message"]
 
 
-@pytest.fixture
-def event(cluster, namespace):
-    def find(reason):
-        return next((each for each in planner_events(cluster, namespace) if each["reason"] == reason), None)
-
-    return lambda reason: wait_for(lambda: find(reason), f"the Event {reason}")
-
-
 def at_least(namespace, fewest, annotations=None, **spec):
     document = policy_for(namespace)
     document["metadata"]["annotations"] = annotations or {}
@@ -44,7 +36,7 @@ def at_least(namespace, fewest, annotations=None, **spec):
 
 
 def test_a_misspelt_time_zone_in_an_overload_stops_neither_scaling_nor_counting(
-    cluster, namespace, prometheus, kubelet, start, condition, event
+    cluster, namespace, prometheus, kubelet, start, condition, events
 ):
     with Serving(cluster, prometheus, namespace, engine="vllm", roles=AGGREGATED, rate_per_s=60) as serving:
         cluster.apply(serving.policy({"maxReplicas": 2}))
@@ -52,7 +44,7 @@ def test_a_misspelt_time_zone_in_an_overload_stops_neither_scaling_nor_counting(
             condition("Ready", "Scale")
             cluster.apply(serving.policy({"maxReplicas": 5}, schedules=MISSPELT))
             assert "generation 1 is still followed: spec.schedules[0].timeZone" in condition("Ready", "InvalidPolicy")
-            assert "Europe/Berln" in event("InvalidPolicy")["message"]
+            assert "Europe/Berln" in events("InvalidPolicy")[0]["message"]
             missed = planner.gauge("missed_requests_total") or 0
             wait_for(lambda: (planner.gauge("missed_requests_total") or 0) > missed, "more misses to be counted")
         set_replicas(cluster, namespace, "llama-aggregated", 1)
@@ -83,13 +75,13 @@ def test_a_refused_policy_can_be_paused_and_mended_and_is_not_inherited(cluster,
         assert (planner.fallback(), replicas_of(cluster, namespace)) == ("InvalidPolicy", 3)
 
 
-def test_a_file_is_followed_as_of_its_last_valid_version(cluster, namespace, start, event, tmp_path):
+def test_a_file_is_followed_as_of_its_last_valid_version(cluster, namespace, start, events, tmp_path):
     cluster.apply(deployment("llama"), namespace=namespace)
     file = write_policies(tmp_path, [at_least(namespace, 2)])
     with start(f"--policy={file}") as planner:
         wait_for(lambda: replicas_of(cluster, namespace) == 2, "the first version to act")
         write_policies(tmp_path, [at_least(namespace, 3, schedules=MISSPELT)])
-        assert "Europe/Berln" in event("InvalidPolicy")["message"]
+        assert "Europe/Berln" in events("InvalidPolicy")[0]["message"]
         file.unlink()
         planner.wait_for_log("cannot read the policy file")
         set_replicas(cluster, namespace, "llama", 1)
@@ -99,7 +91,7 @@ def test_a_file_is_followed_as_of_its_last_valid_version(cluster, namespace, sta
         wait_for(lambda: planner.gauge("note", reason="InvalidPolicy") is None, "the note to go")
 
 
-def test_a_removed_variant_is_reported_across_restarts_until_it_is_scaled(cluster, namespace, start, condition, event):
+def test_a_removed_variant_is_reported_across_restarts_until_it_is_scaled(cluster, namespace, start, condition, events):
     def with_variants(*names):
         document = policy_for(namespace)
         variants = [{"name": name, "scaleTargetRef": {"name": name}, "maxReplicas": 4} for name in names]
@@ -111,7 +103,7 @@ def test_a_removed_variant_is_reported_across_restarts_until_it_is_scaled(cluste
     with start():
         condition("Ready", "Scale")
         cluster.apply(with_variants("h100", "l4"))
-        assert "Deployment a100 left the policy with its count at 3" in event("ReplicasLeftBehind")["message"]
+        assert "Deployment a100 left the policy with its count at 3" in events("ReplicasLeftBehind")[0]["message"]
         condition("ReplicasLeftBehind", "ReplicasLeftBehind")
     cluster.apply(with_variants("h100"))
     with start() as planner:
@@ -126,13 +118,13 @@ def test_a_removed_variant_is_reported_across_restarts_until_it_is_scaled(cluste
         assert planner.gauge("note", reason="ReplicasLeftBehind") is None
 
 
-def test_a_model_that_sleeps_when_its_policy_is_deleted_is_reported(cluster, namespace, start, condition, event):
+def test_a_model_that_sleeps_when_its_policy_is_deleted_is_reported(cluster, namespace, start, condition, events):
     cluster.apply(deployment("llama", 0), namespace=namespace)
     cluster.apply(at_least(namespace, 1, {"sla-planner.dev/paused": "true"}, scaleToZero={}))
     with start() as planner:
         condition("Ready", "Paused")
         cluster.request("DELETE", policy_path(namespace))
-        told = event("ReplicasLeftBehind")
+        told = events("ReplicasLeftBehind")[0]
         assert (told["type"], told["involvedObject"]["kind"]) == ("Warning", "Deployment")
         assert "no request will wake it" in told["message"]
         assert (planner.gauge("note", reason="ReplicasLeftBehind"), replicas_of(cluster, namespace)) == (1, 0)

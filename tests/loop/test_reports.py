@@ -8,7 +8,7 @@ import pytest
 from sla_planner.loop import cycle
 from sla_planner.planning import Adjustment, Reason, Verdict
 from sla_planner.policy import Role
-from tests.kube.objects import planner_events, policy_for, policy_path, replicas_of, set_replicas
+from tests.kube.objects import policy_for, policy_path, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
 
 pytestmark = pytest.mark.usefixtures("policy_crd")
@@ -40,14 +40,6 @@ def status(cluster, namespace):
         return conditions.get(kind, {}).get("reason") == reason and status | conditions
 
     return lambda kind, reason: wait_for(lambda: current(kind, reason), f"{kind} to be {reason}")
-
-
-@pytest.fixture
-def events(cluster, namespace):
-    def find(reason):
-        return [event for event in planner_events(cluster, namespace) if event["reason"] == reason]
-
-    return lambda reason: wait_for(lambda: find(reason), f"an Event {reason}")
 
 
 def test_a_missed_objective_is_a_condition_and_an_event(cluster, namespace, in_process, script, status, events):

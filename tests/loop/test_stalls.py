@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("policy_crd")
 
 
 @pytest.fixture
-def reported(cluster, namespace, caplog):
+def reported(cluster, namespace, caplog, events):
     """Wait for a reason to be in a true condition, an Event and the log. Gives the status, with conditions by type."""
     caplog.set_level(logging.INFO, "sla_planner")
 
@@ -24,8 +24,7 @@ def reported(cluster, namespace, caplog):
 
     def reported(kind, reason, words):
         status = wait_for(lambda: status_with(kind, reason), f"{kind} to be {reason}")
-        event = wait_for(lambda: [e for e in planner_events(cluster, namespace) if e["reason"] == reason], "the Event")
-        assert words in event[0]["message"]
+        assert words in events(reason)[0]["message"]
         assert words in next(each["message"] for each in status["conditions"] if each["type"] == kind)
         assert any(words in record.getMessage() for record in caplog.records if getattr(record, "reason", "") == reason)
         return status
