@@ -11,9 +11,10 @@ from sla_planner.planning import DecodePoint, Latency, PerformanceModel, Prefill
 from sla_planner.planning.arrays import TINY
 from sla_planner.planning.constants import MINUTE_S, SATURATION
 from sla_planner.planning.demand import averaged
-from sla_planner.planning.latency.forms import OUTPUT, PROMPT, REQUESTS
+from sla_planner.planning.latency.forms import LOAD_COLUMNS, OUTPUT, PROMPT, REQUESTS
 from sla_planner.planning.latency.learning import LearnedHardware
 from sla_planner.planning.latency.model import MissCurve, WorkloadModel, workload_model
+from sla_planner.planning.latency.regression import LATENCY
 from sla_planner.planning.sizing.fluid import FluidFleet, fitted_knee
 from sla_planner.planning.snapshot import known
 from sla_planner.policy import Objective, Policy, Role, WorkloadId
@@ -29,11 +30,10 @@ from sla_planner.words import percent
 
 # The model keeps only a few hundred windows, so it is shown this many runs of this many, and not all of a week's.
 _RUNS, _RUN = 40, 24
-_STAGES = 4  # of that learning, at each of which the state is kept
+_STAGES = 8  # of that learning, at each of which the state is kept
 # Past any of these, the simulation reproduces the history poorly. TTFT is far the noisier of the two means.
 _POOR_ATTAINMENT_GAP = 0.03
 _POOR_ERRORS = {"ttft": 0.3, "itl": 0.15}
-_HIGHEST_KNEE = 1.2  # of a replica's capacity: however loose a limit is, a queue that grows will pass it
 _SEEN = (0.05, 0.5, 0.95)  # quantiles of the lengths, between which the model is used as it is
 _LARGEST_BATCH = 1024  # engines that allow more are bound by their cache first
 _STRETCHES = (0.8, 1.2)  # uneven arrivals explain no larger error
@@ -76,17 +76,19 @@ class Calibration:
         if objective.limits_s == self.setup.objective.limits_s:
             return self.service
         present = self.setup.objective
-        # Any change of limit makes the model forget the misses that it saw, so a slight one gives the curve to compare.
-        nearly = present.model_copy(update={f"{name}_s": 1.001 * each for name, each in present.limits_s.items()})
+        # The model forgets a limit's misses when it changes, so a slight change gives the curve to compare.
+        changed = {name: each for name, each in present.limits_s.items() if each != objective.limits_s[name]}
+        nearly = present.model_copy(update={f"{name}_s": 1.001 * each for name, each in changed.items()})
         before, after = (self._models_under(each) for each in (nearly, objective))
         replicas, budget = {}, 1 - objective.attainment
         for key, one in self.service.replicas.items():
             old, new = before[key].curve or one.curve, after[key].curve or one.curve
-            knee = one.knee.knee * float(old.weights(budget).sum() / new.weights(budget).sum())
+            # However loose a limit is, a replica cannot be loaded past its capacity.
+            gain = min(old.weights(budget).sum() / new.weights(budget).sum(), max(1 / one.knee.safe_load(budget), 1))
             floor = one.knee.floor * min(new.unloaded / (old.unloaded + TINY), 1) + max(new.unloaded - old.unloaded, 0)
             hopeless = after[key].for_throughput or not after[key].curve
-            moved = replace(one.knee, knee=min(knee, _HIGHEST_KNEE), floor=1.0 if hopeless else floor)
-            replicas[key] = replace(one, curve=new, knee=moved, hopeless=hopeless)
+            moved = replace(one.knee, knee=float(gain * one.knee.knee), floor=1.0 if hopeless else floor)
+            replicas[key] = replace(one, curve=replace(one.curve, shares=new.shares), knee=moved, hopeless=hopeless)
         return replace(self.service, replicas=replicas, served={})
 
     def _models_under(self, objective: Objective) -> dict[WorkloadId, WorkloadModel]:
@@ -179,15 +181,31 @@ def _sample(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 def _learned(
     policy: Policy, snapshots: Sequence[Snapshot], loads: Floats
 ) -> tuple[State, dict[WorkloadId, WorkloadModel]]:
-    """The latest state that has a curve for each workload. A change of hardware makes the planner learn afresh."""
+    """Of the states that have a curve for each workload, the one that best fits the windows that any of them kept.
+
+    The planner follows the last hour, and learns afresh when latencies shift, so its last state may fit only that.
+    """
     state, states, size = State(), [], len(snapshots) // _STAGES + 1
     for start in range(0, len(snapshots) or 1, size):
         states.append(state := planning.warm_start(policy, snapshots[start : start + size], state))
-    for each in reversed(states):
+    states.reverse()  # the later wins a tie
+    for each in sorted(states, key=lambda each: sum(_misfit(key, each, states) for key in policy.workloads)):
         models = _models(policy, each, loads)
         if all(model.curve for model in models.values()):
             return each, models
     return state, _models(policy, state, loads)
+
+
+def _misfit(key: WorkloadId, state: State, states: Sequence[State]) -> float:
+    """The median log error of each of the workload's latencies, added up."""
+    total, hardware = 0.0, _hardware(state, key)
+    for name, fit in hardware.regressions.items():
+        if fit.coefficients is not None:
+            kept = (_hardware(each, key).regressions.get(name, fit).calm_samples for each in states)
+            samples = np.unique(np.vstack(list(kept)), axis=0)
+            modelled_s = hardware.form(key.role, name).mean_s(fit.coefficients, samples[:, :LOAD_COLUMNS])
+            total += float(np.median(abs(np.log(modelled_s / samples[:, LATENCY] + TINY)))) if len(samples) else 0.0
+    return total
 
 
 def _models(policy: Policy, state: State, loads: Floats) -> dict[WorkloadId, WorkloadModel]:
@@ -210,7 +228,7 @@ def _likeliest(curve: MissCurve, key: WorkloadId, state: State, mix: Floats) -> 
 
 
 def _hardware(state: State, key: WorkloadId) -> LearnedHardware:
-    return (state.variants[key] if key.variant else state).latency.hardware[key]
+    return state.variants.get(key, state).latency.hardware.get(key, LearnedHardware())
 
 
 def _mean_mix(loads: Floats) -> Floats:
