@@ -98,6 +98,7 @@ def test_every_model_is_found_and_ranked_by_its_saving(result, models):
     chat, totals = models["chat"], result["totals"]
     assert chat["actual"]["gpu_hours"] == pytest.approx(REPLICAS * 2, rel=0.05)
     assert chat["actual"]["cost_per_million_tokens"] == pytest.approx(2 * REPLICAS * 2 / (3600 * 1100 / 1e6), rel=0.1)
+    assert chat["actual"]["spare_tokens_per_s"] > 3 * 1100  # one of its four replicas serves 1,100
     assert chat["planner"]["meets_objective"]
     assert chat["planner"]["gpu_hours"] < chat["actual"]["gpu_hours"] / 2
     assert (totals["models"], totals["judged"]) == (4, 3)

@@ -15,6 +15,7 @@ from sla_planner.simulation.backtest import backtest as backtest_calibrated
 from sla_planner.simulation.backtest import calibrated, read_recording
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
+from sla_planner.simulation.review import Reviewed, review_model
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
 from sla_planner.simulation.setup import Setup
@@ -246,6 +247,25 @@ def test_across_a_rollout_only_the_new_pods_are_learned_and_judged(recorded, tmp
     after_the_data = Subject(policy, template_since_s={AGGREGATED: START_S + 9 * HOUR_S})
     with pytest.raises(PlannerError, match="so the history before it is left out"):
         read_recording(client, after_the_data, START_S, START_S + 10 * HOUR_S, no_progress)
+
+
+def test_a_review_keeps_the_whole_period_and_judges_each_side_of_a_rollout_on_its_own_hardware(recorded, tmp_path):
+    (policy,) = load_policies(CHANGING.write_policy(tmp_path))
+    client, end_s = Client(Connection(recorded[0].url)), START_S + 3.5 * HOUR_S
+
+    def reviewed(rollout_h):
+        subject = Subject(policy, template_since_s={AGGREGATED: START_S + rollout_h * HOUR_S})
+        history = read_recording(client, subject, START_S, end_s, no_progress, whole=True)
+        return review_model(Reviewed("changing", "llama"), Setup(policy), history, no_progress)
+
+    slowed, just_now = reviewed(2.1), reviewed(3.45)
+    for model in (slowed, just_now):
+        assert model.actual.gpu_hours == pytest.approx(4 * (3 + 5 + 3 + 2.5), rel=0.05)
+        assert model.planner.hours == model.actual.hours
+    assert "poorly" not in " ".join(slowed.warnings)
+    assert slowed.planner.gpus[-30:].mean() > 1.5 * slowed.planner.gpus[80:110].mean()
+    assert "The time after the rollout counts as it ran" in " ".join(just_now.warnings)
+    assert just_now.planner.gpus[-1] == just_now.actual.gpus[-1]
 
 
 def test_a_selector_that_matches_nothing_is_reported_with_what_exists(recorded, tmp_path):

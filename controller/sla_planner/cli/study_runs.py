@@ -105,7 +105,7 @@ def _reviewed(
         setup, subject = _as_observed(Setup(served.policy, gpu_price=gpu_price), served.workloads)
         # A draft's maximum is a guess from a few hours, and nobody's limit.
         setup = setup.changed(max_replicas=MAX_REPLICAS) if served.origin == "drafted" else setup
-        return review_model(model, setup, read_recording(client, subject, *period_s, progress), progress)
+        return review_model(model, setup, read_recording(client, subject, *period_s, progress, whole=True), progress)
     except Exception as error:
         reason = str(error) if isinstance(error, PlannerError) else f"the review failed ({error!r}); please report this"
         return replace(model, reason=" ".join(reason.split()), no_metrics=isinstance(error, NoHistoryError))

@@ -111,6 +111,7 @@ class Report:
     data: Mapping[str, object]  # the JSON's other keys
     headlines: Sequence[tuple[str, str, str]] = ()  # a name, a figure and one to compare
     csv: Sequence[Mapping[str, Cell]] = ()
+    footnote: str = ""  # at the foot of the page
     appendix: "Report | None" = None  # the page shows it below, and a terminal above
 
     @property

@@ -30,27 +30,32 @@ _SHORT_HISTORY = 0.95  # of what was asked for
 # by which a replica passes any that was seen; and upwards for each unit of burstiness, as a minute's mean hides peaks.
 _ERROR, _ERROR_BEYOND, _ERROR_BURSTS = 0.1, 0.2, 0.5
 
+RULE = (
+    "The planner chooses its rule at least daily, by its own search on earlier traffic alone, and sets the counts "
+    "each minute. Live, it chooses hourly and decides every 15 s."
+)
 METHOD = (
     "The hardware is learned from the whole history, and is served as a fluid, a minute at a time: the share of "
     "requests that miss follows the load on a replica, by a curve that is fitted to the misses that really happened.",
-    "The planner chooses its rule at least daily, by its own search on earlier traffic alone, and sets the counts "
-    "each minute. Live, it chooses hourly and decides every 15 s.",
+    RULE,
     "What ran is recorded. Its attainment is estimated from the histograms, and each replica that was added is taken "
     "to have held its GPUs for one start-up before it served.",
 )
 
 
-def read_recording(client: Client, subject: Subject, start_s: float, end_s: float, progress: Progress) -> Recording:
+def read_recording(
+    client: Client, subject: Subject, start_s: float, end_s: float, progress: Progress, whole: bool = False
+) -> Recording:
     """The period, and what a live start would have read before it.
 
-    One model cannot fit two pod templates, so what came before the last rollout teaches only the pattern of the load.
+    Unless the `whole` period is wanted, what came before the last rollout teaches only the pattern of the load.
     """
     rollout_s = max((at_s for at_s in subject.template_since_s.values() if at_s < end_s), default=0.0)
     note = (
         f"A rollout ended at {format_time(rollout_s)}, so the history before it is left out. "
-        "To include it, run backtest without --kubeconfig and KUBECONFIG."
+        "review includes it, as does a run without --kubeconfig and KUBECONFIG."
     )
-    notes, start_s = [note] * (rollout_s > start_s), max(start_s, rollout_s)
+    notes, start_s = ([note], rollout_s) if rollout_s > start_s and not whole else ([], start_s)
 
     def read(from_s: float, until_s: float, step_s: float, stage: str = "Reading the history") -> list[Snapshot]:
         snapshots = past_snapshots(client, subject, from_s + 1, until_s, step_s, lambda done, _: progress(stage, done))
@@ -61,9 +66,10 @@ def read_recording(client: Client, subject: Subject, start_s: float, end_s: floa
         usable = Recording.usable(snapshots)
     except NoHistoryError as error:
         raise NoHistoryError("\n".join([str(error), *notes])) from None
-    first_s, last_s = max(usable[0].time_s - 2 * MINUTE_S, start_s), min(usable[-1].time_s + MINUTE_S, end_s)
-    if last_s - first_s <= _FINELY_READ_S < end_s - start_s:  # Prometheus holds much less than was asked for
-        snapshots = read(first_s, last_s, _FINE_STEP_S) + [each for each in snapshots if each.time_s > last_s]
+    first_s, last_s = max(usable[0].time_s - 2 * MINUTE_S, start_s, rollout_s), min(usable[-1].time_s + MINUTE_S, end_s)
+    if 0 < last_s - first_s <= _FINELY_READ_S < end_s - start_s:  # the present pods have little of that period
+        kept = [each for each in snapshots if not first_s < each.time_s <= last_s]
+        snapshots = sorted(kept + read(first_s, last_s, _FINE_STEP_S), key=lambda each: each.time_s)
     (week_s, coarse_s), (days_s, _), _ = history_spans(_FINE_STEP_S)
     with suppress(PrometheusError):  # as in a live start, the older spans are optional
         for back_s, later_s, step_s in ((days_s, 0, MINUTE_S), (week_s, days_s, coarse_s)):
@@ -146,7 +152,7 @@ def backtest(calibration: Calibration, progress: Progress) -> Comparison:
     judged = slice(service.first, None)
     known = np.where(service.known, 1.0, np.nan)[judged]
     timeline = Timeline(len(known), MINUTE_S)
-    timeline.requests_per_s = service.requests[judged] / MINUTE_S * known
+    timeline.requests_per_s = history.judged_requests / MINUTE_S
     timeline.tail_s = {name: history.tail_s(name)[judged] * known for name in timeline.tail_s}
     cause: Reason | None = next((reason for reason, _ in history.gap_causes.most_common()), None)
     timeline.fallback, timeline.fits = [None if each else cause for each in service.known[judged]], calibration.fits

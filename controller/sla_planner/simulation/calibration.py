@@ -132,14 +132,13 @@ def what_ran(setup: Setup, history: Recording, misses: Floats) -> Outcome:
     held = {key: prolonged(counts[::-1], setup.resources[key].startup_s)[::-1] for key, counts in ready.items()}
     least, most = ({key: round(pick(counts)) for key, counts in ready.items()} for pick in (np.min, np.max))
     ranges = describe_counts(most) if least == most else ", ".join(f"{least[key]} to {most[key]} {key}" for key in most)
-    requests = np.where(history.known, history.requests, np.nan)[judged]
-    return replace(Outcome.by_minute(setup, requests, misses[judged], held), description=ranges)
+    return replace(Outcome.by_minute(setup, history.judged_requests, misses[judged], held), description=ranges)
 
 
 def calibrate(setup: Setup, history: Recording) -> Calibration:
     """The planner's model gives each minute's work. A curve of misses by load is then fitted to the recorded misses."""
     policy, budget, first = setup.policy, 1 - setup.objective.attainment, history.first
-    if not (history.requests * history.known)[first:].any():
+    if not np.nansum(history.judged_requests):
         raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
     loads = history.loads()
     state, models = _learned(policy, _sample(history.snapshots), loads)

@@ -9,7 +9,7 @@ from math import ceil, nan, sqrt
 import numpy as np
 
 from sla_planner.planning import Profile
-from sla_planner.planning.constants import HOUR_S, MINUTE_S
+from sla_planner.planning.constants import MINUTE_S
 from sla_planner.policy import Role, WorkloadId
 from sla_planner.policy.schema import GpuBudget
 from sla_planner.report import BLUE, GREY, RED, Axis, Chart, Report, Section, Series, highest
@@ -18,7 +18,7 @@ from sla_planner.simulation.calibration import Calibration
 from sla_planner.simulation.fleet.interface import Hardware, longest_measured
 from sla_planner.simulation.fleet.service import Service
 from sla_planner.simulation.fleet.steady import SteadyFleet, SteadyReplica
-from sla_planner.simulation.outcome import MONTH_H, Outcome
+from sla_planner.simulation.outcome import FOOTNOTE, MONTH_H, Outcome
 from sla_planner.simulation.rivals import Fleet, Rivals, run_fixed
 from sla_planner.simulation.run import Progress
 from sla_planner.simulation.setup import Counts, Setup, describe_counts, totals_of
@@ -44,10 +44,8 @@ class Bill:
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Bill":
-        hours = np.isfinite(outcome.gpus).sum() * MINUTE_S / HOUR_S
-        return cls(
-            round(outcome.cost / hours * MONTH_H, 2), outcome.peak_gpus, round(outcome.attainment, 4), outcome.meets
-        )
+        cost = round(outcome.cost / outcome.hours * MONTH_H, 2)
+        return cls(cost, outcome.peak_gpus, round(outcome.attainment, 4), outcome.meets)
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Capacity:
     @classmethod
     def of_history(cls, calibration: Calibration, progress: Progress) -> "Capacity":
         seen, under = calibration.service, cache(calibration.under)
-        rates = (seen.requests / MINUTE_S)[seen.first :][seen.known[seen.first :]]
+        rates = calibration.actual.requests[seen.known[seen.first :]] / MINUTE_S
 
         def fleet(setup: Setup, factor: float) -> Service:
             return under(setup.objective) if factor == 1 else under(setup.objective).scaled(factor)
@@ -113,13 +111,8 @@ class Capacity:
         def batch(key: WorkloadId, factor: float, counts: Counts) -> float:
             """By Little's law."""
             total = totals_of(counts)[key.role]
-            return (
-                rate_per_s
-                * factor
-                / total
-                * answer
-                * float(replicas[key].latencies_s(rate_per_s * factor, total)[1].mean())
-            )
+            itl_s = float(replicas[key].latencies_s(rate_per_s * factor, total)[1].mean())
+            return rate_per_s * factor / total * answer * itl_s
 
         def is_beyond(setup: Setup, factor: float, counts: Counts) -> bool:
             return prompt > longest_measured(profiles.values()) or any(
@@ -245,9 +238,7 @@ def plan(
     priced, unit = setup.priced, "dollars" if setup.priced else "GPU-hours"
     tables = {"More traffic": traffic, "Start-up time": startups, "The most traffic": limits}
     tables |= {_CURVES[name]: curves[name] for name in curves}
-    note = (
-        f"In {unit} a month at the present traffic. Each chart changes one part of the objective and keeps the others."
-    )
+    note = f"In {unit} a month at the present traffic. Each chart changes one part of the objective."
     return Report(
         title=f"Capacity plan for {setup.policy.key}" if present else "Capacity plan from a profile",
         summary=f"{capacity.load}. {setup.describe_objective()}",
@@ -258,6 +249,7 @@ def plan(
             Section("Monthly cost against each limit", note, plots=[_chart(*curve) for curve in curves.items()]),
         ],
         warnings=warnings,
+        footnote=FOOTNOTE,
         assumptions=[
             capacity.assumption,
             f"A month is {MONTH_H} hours. A fixed fleet is the cheapest that meets the objective in every window.",
@@ -304,9 +296,8 @@ def _verdict(traffic: Sequence[Answer], startups: Sequence[Answer], actual: Bill
     sentences[1:1] = [f"What ran costs {money(actual.monthly_cost)}."] if actual else []
     if startups and (now := startups[0].planner) and (other := startups[1].planner):
         change = "saves" if other.monthly_cost <= now.monthly_cost else "costs another"
-        sentences.append(
-            f"Starting in {startups[1].question} {change} {money(abs(now.monthly_cost - other.monthly_cost))}."
-        )
+        amount = money(abs(now.monthly_cost - other.monthly_cost))
+        sentences.append(f"Starting in {startups[1].question} {change} {amount} a month.")
     return " ".join(sentences)
 
 
@@ -317,10 +308,8 @@ def _table(heading: str, answers: Sequence[Answer], priced: bool, autoscaled: bo
     for each in answers:
         planner, cells = [""] * len(titles), ["", "", "", "no fleet meets the objective"]
         if bill := each.planner:
-            planner = [
-                "$" * priced + number(bill.monthly_cost) + " (misses)" * (not bill.meets_objective),
-                str(bill.peak_gpus),
-            ]
+            misses = " (misses)" * (not bill.meets_objective)
+            planner = ["$" * priced + number(bill.monthly_cost) + misses, str(bill.peak_gpus)]
         if each.replicas and each.attainment:
             fleet = describe_counts(each.replicas) + " (extrapolated)" * each.extrapolated
             cells = ["$" * priced + number(each.monthly_cost or 0), str(each.gpus), percent(each.attainment), fleet]

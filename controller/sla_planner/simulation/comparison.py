@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import partial
+from itertools import groupby, starmap
 from math import inf
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from sla_planner.planning import Reason
 from sla_planner.planning.constants import DAY_S
 from sla_planner.report import Axis, Chart, Floats, Report, Section, Series, clock, downsample, highest, part_starts
 from sla_planner.simulation.calibration import Calibration
-from sla_planner.simulation.outcome import Outcome, rounded, windows_in_words
+from sla_planner.simulation.outcome import FOOTNOTE, Outcome, rounded, windows_in_words
 from sla_planner.simulation.run import Fit, Timeline
 from sla_planner.simulation.setup import Setup
 from sla_planner.words import duration, number, percent
@@ -136,6 +137,7 @@ class Comparison:
             warnings=_warnings(self),
             assumptions=self.assumptions,
             data=_data(self),
+            footnote=FOOTNOTE,
             headlines=[
                 (name, cell, f"{_NAMES[self.baseline]}: {baseline[name]}") for name, cell in cells["planner"].items()
             ],
@@ -156,12 +158,8 @@ def _verdict(result: Comparison) -> str:
     if baseline == "actual" and not result.meets(baseline):
         peak = " at the peak" * (planner.meets and saving > 0)
         lead = f"More GPUs are needed{peak}: what" if result.needs_more_gpus else "What"
-        overall = percent(result.options[baseline].attainment)
-        how = (
-            f"missed the objective{when(baseline)} ({overall} overall)"
-            if when(baseline)
-            else f"attained only {overall}"
-        )
+        overall, days = percent(result.options[baseline].attainment), when(baseline)
+        how = f"missed the objective{days} ({overall} overall)" if days else f"attained only {overall}"
         sentences.append(f"{lead} ran {how}.")
     overall = percent(planner.attainment) + " overall" * bool(when("planner"))
     outcome = f"the objective{when('planner')} ({overall}) {spending('planner')}"
@@ -201,10 +199,8 @@ def _warnings(result: Comparison) -> list[str]:
 
 
 def _cells(result: Comparison, key: str) -> dict[str, str]:
-    option, missed = (
-        result.options[key],
-        "Days missed" if result.setup.objective.window_s == DAY_S else "Windows missed",
-    )
+    option = result.options[key]
+    missed = "Days missed" if result.setup.objective.window_s == DAY_S else "Windows missed"
     return {
         "Attainment": percent(option.attainment) + " (missed)" * (not option.meets and len(option.windows) == 1),
         **({missed: f"{option.missed_windows} of {len(option.windows)}"} if len(option.windows) > 1 else {}),
@@ -231,17 +227,15 @@ def _time_charts(result: Comparison, length_s: float) -> list[Chart]:
         ("No data", report.PALE_GREY): np.isnan(timeline.requests_per_s).tolist(),
     }
     bands = [Series(*look, "band", np.where(on, inf, np.nan)) for look, on in flags.items() if any(on)]
-    load = Series("", report.GREEN, "area", timeline.requests_per_s)
-    charts = [Chart("Requests a second", time, Axis.linear(0, 1.05 * highest([load.y])), [load, *bands])]
+    charts = [area_chart("Requests a second", time, timeline.requests_per_s, bands)]
     for key in result.setup.workloads:
-        lines = [line(name, option.replicas[key]) for name, option in result.options.items()]
-        axis = Axis.linear(0, max(1.15 * highest(each.y for each in lines), 3))  # at least 3, so that ticks are whole
-        charts.append(Chart(f"{key.variant or key.capitalize()} replicas", time, axis, [*lines, *bands]))
+        counts = {name: option.replicas[key] for name, option in result.options.items()}
+        charts.append(counts_chart(f"{key.variant or key.capitalize()} replicas", time, counts, bands))
     whose = "actual" if result.calibration else "planner"
     if result.calibration:
-        charts.append(misses_chart(result.options, timeline.requests_per_s, time))
+        charts.append(misses_chart(result.options, time))
     for name, limit_s in objective.limits_s.items():
-        tail = replace(line(whose, timeline.tail_s[name]), style="line")
+        tail = replace(_line(whose, timeline.tail_s[name]), style="line")
         series = [tail, Series("Objective", report.RED, "dashed", [limit_s]), *bands]
         title = f"{name.upper()} p{objective.attainment * 100:g}"
         charts.append(Chart(title, time, Axis.latency(limit_s, highest([tail.y])), series, limit_s))
@@ -252,26 +246,32 @@ def _time_charts(result: Comparison, length_s: float) -> list[Chart]:
     return charts
 
 
-def line(option: str, values: Floats) -> Series:
+def _line(option: str, values: Floats) -> Series:
     return Series(_NAMES[option], _COLOURS[option], "bold" if option == "planner" else "line", values)
 
 
-def misses_chart(options: Mapping[str, Outcome], requests: Floats, time: Axis) -> Chart:
+def area_chart(title: str, time: Axis, values: Floats, bands: Sequence[Series] = ()) -> Chart:
+    area = Series("", report.GREEN, "area", values)
+    return Chart(title, time, Axis.linear(0, 1.05 * highest([values])), [area, *bands])
+
+
+def counts_chart(title: str, time: Axis, counts: Mapping[str, Floats], bands: Sequence[Series] = ()) -> Chart:
+    axis = Axis.linear(0, max(1.15 * highest(counts.values()), 3))  # at least 3, so that ticks are whole
+    return Chart(title, time, axis, [*starmap(_line, counts.items()), *bands])
+
+
+def misses_chart(options: Mapping[str, Outcome], time: Axis) -> Chart:
     """Of the planner and of what ran, each over parts of the time that are long enough to read."""
-    known = {
-        key: misses for key in ("planner", "actual") if key in options and (misses := options[key].misses) is not None
+    requests, budget = options["actual"].requests, 1 - options["actual"].goal
+    total = downsample(requests, _MISS_POINTS)
+    shares = {
+        key: downsample(each.misses * requests, _MISS_POINTS) / np.where(total, total, np.nan)
+        for key, each in options.items()
+        if key in ("planner", "actual")
     }
-    total, budget = downsample(requests, _MISS_POINTS), 1 - options["actual"].goal
-    lines = [
-        line(key, downsample(np.nan_to_num(misses) * requests, _MISS_POINTS) / np.where(total, total, np.nan))
-        for key, misses in known.items()
-    ]
-    axis = Axis.linear(
-        0, min(max(1.05 * highest(each.y for each in lines), 2 * budget), 1), lambda share: percent(share, True)
-    )
-    return Chart(
-        "Requests that miss", time, axis, [*lines, Series("Objective", report.RED, "dashed", [budget])], budget
-    )
+    axis = Axis.linear(0, min(max(1.05 * highest(shares.values()), 2 * budget), 1), partial(percent, up=True))
+    lines = [*starmap(_line, shares.items()), Series("Objective", report.RED, "dashed", [budget])]
+    return Chart("Requests that miss", time, axis, lines, budget)
 
 
 def _cost_chart(result: Comparison) -> Chart:

@@ -13,13 +13,13 @@ from sla_planner.planning.latency.model import MissCurve
 from sla_planner.planning.sizing.fluid import Knee
 from sla_planner.policy import Role, WorkloadId
 from sla_planner.report import Report, clock
-from sla_planner.simulation.backtest import planned
+from sla_planner.simulation.backtest import RULE, planned
 from sla_planner.simulation.comparison import Comparison
 from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.fleet.service import Replica, Service
 from sla_planner.simulation.outcome import scored
-from sla_planner.simulation.review import Reviewed, review
+from sla_planner.simulation.review import SPARE, Reviewed, review
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import Progress, run_planner
 from sla_planner.simulation.setup import Setup
@@ -64,6 +64,7 @@ _FLEET = (
     _Invented("code", 14, 0.3, 3.2, 2, 5),
     _Invented("search", 9, 0.7, 6, 1, 6),
 )
+_FLEET_POLICY = {"ttft_s": 2, "itl_s": 0.05, "startup_s": 180, "max_replicas": 32}
 _KNEE = Knee(capacity=1.0, knee=0.95, steepness=9.0, pooling=0.7, floor=0.004)
 _SATURDAY_S, _EARLIER_DAYS, _WEEK_DAYS = 1_748_649_600, 2, 7  # the week that is reviewed begins on a Monday
 _GPU_PRICE, _CHAT_TOKENS = 2.5, (1500, 300)
@@ -74,26 +75,14 @@ def demo(gpu_price: float | None, progress: Progress) -> Report:
     day, rng = simulated_day(gpu_price, progress).report(), np.random.default_rng(0)
     price = _GPU_PRICE if gpu_price is None else gpu_price
     models = [_invented_week(each, price, rng, progress) for each in _FLEET]
-    models.append(
-        Reviewed("demo", "translate", reason="Prometheus has no series of its pods. Scrape them.", no_metrics=True)
-    )
+    models.append(Reviewed("demo", "translate", reason="Prometheus does not scrape its pods.", no_metrics=True))
     note = f"The models and the ${price:.2f} for a GPU-hour are invented. Run sla-planner review to see your own."
     week = review("Review of an invented fleet", models, _WEEK_DAYS * DAY_S, [note])
-    assumptions = [
-        "The planner's own search chooses each day's rule from earlier traffic, and is judged on a fluid fleet."
-    ]
-    data = {**day.sentences, **day.data, **week.data}
-    return replace(week, assumptions=assumptions, data=data, appendix=day)
+    return replace(week, assumptions=[RULE, SPARE], data={**day.sentences, **day.data, **week.data}, appendix=day)
 
 
 def _invented_week(model: _Invented, price: float, rng: np.random.Generator, progress: Progress) -> Reviewed:
-    fields = {
-        "ttft_s": 2,
-        "itl_s": 0.05,
-        "startup_s": 180,
-        "max_replicas": 32,
-        "gpus_per_replica": model.gpus_per_replica,
-    }
+    fields = _FLEET_POLICY | {"gpus_per_replica": model.gpus_per_replica}
     first, days = _EARLIER_DAYS * DAY_S // MINUTE_S, np.arange(0, _EARLIER_DAYS + _WEEK_DAYS, MINUTE_S / DAY_S)
     setup = replace(Setup.drafted(model.name, True, **fields), gpu_price=price, start_s=_SATURDAY_S + first * MINUTE_S)
     daily = model.night + (1 - model.night) * np.sin(np.pi * (days - 1 / 8)) ** 2
@@ -109,8 +98,8 @@ def _invented_week(model: _Invented, price: float, rng: np.random.Generator, pro
     service = Service(_SATURDAY_S, traffic, known, first, {Role.AGGREGATED: Replica(curve, _KNEE, 12.0)}, ran)
     actual = replace(scored(setup, service, ran), description=f"{model.replicas} replicas")
     planner, _ = planned(setup, service, progress)
-    week = service.requests[first:]
-    return Reviewed("demo", model.name, "applied", setup, week, float(week.sum()) * sum(_CHAT_TOKENS), actual, planner)
+    tokens, spare = (each * sum(_CHAT_TOKENS) for each in (actual.requests, service.spare_per_s(1 - actual.goal)))
+    return Reviewed("demo", model.name, "applied", setup, float(tokens.sum()), actual, planner, spare)
 
 
 def simulated_day(gpu_price: float | None, progress: Progress) -> Comparison:

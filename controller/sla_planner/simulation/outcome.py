@@ -1,5 +1,6 @@
 """What one way of scaling attained and cost."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,10 @@ from sla_planner.simulation.setup import Counts, Setup
 from sla_planner.words import duration
 
 MONTH_H = 730
+FOOTNOTE = (
+    "Attainment is the share of requests within every limit. TTFT is the time to the first token, ITL that between "
+    "later tokens, and E2E that to the last. Only what ran is recorded; every other figure is simulated."
+)
 _NOTABLE_SHARE = 0.02  # of the time; a limit that binds for less explains little
 
 
@@ -27,7 +32,8 @@ class Outcome:
     gpu_hours: float
     cost: float  # in the unit of `Setup.cost_per_hour`
     description: str = ""
-    misses: Floats | None = None  # the share of each minute's requests, where the fleet is fluid or recorded
+    requests: Floats = field(default_factory=lambda: np.zeros(0))  # in each minute, if the fleet is fluid or recorded
+    misses: Floats = field(default_factory=lambda: np.zeros(0))  # the share of those
     limits: Mapping[Reason, float] = field(default_factory=dict)  # the share of the time that each guard was in force
     likely: tuple[float, float] | None = None  # the least and the most GPU-hours, given the simulation's error
 
@@ -49,23 +55,38 @@ class Outcome:
         whole = cls.of(setup, MINUTE_S, float(1 - missed.sum() / totals.sum()) if totals.any() else np.nan, replicas)
         each = zip(starts, missed.tolist(), totals.tolist(), strict=True)
         windows = {float(start * MINUTE_S): 1 - count / total for start, count, total in each if total}
-        return replace(whole, windows=windows, misses=np.where(requests > 0, misses, np.nan))
+        return replace(whole, windows=windows, requests=requests, misses=misses)
+
+    @classmethod
+    def joined(cls, setup: Setup, parts: Mapping[int, "Outcome"]) -> "Outcome":
+        """Stretches of one period, by their first minutes. One that has no likely range is taken as certain."""
+        length = max(start + len(part.requests) for start, part in parts.items())
+        rows, limits = np.full((2 + len(setup.workloads), length), np.nan), defaultdict[Reason, float](float)
+        for start, part in parts.items():
+            counts = (part.replicas[key] for key in setup.workloads)
+            rows[:, start : start + len(part.requests)] = part.requests, part.misses, *counts
+            for reason, share in part.limits.items():
+                limits[reason] += share * len(part.requests) / length
+        whole = cls.by_minute(setup, rows[0], np.nan_to_num(rows[1]), dict(zip(setup.workloads, rows[2:], strict=True)))
+        low, high = np.sum([part.likely or (part.gpu_hours,) * 2 for part in parts.values()], axis=0).tolist()
+        return replace(whole, limits=limits, likely=(low, high))
+
+    @property
+    def hours(self) -> float:
+        """Those of its minutes that are not in a gap."""
+        return float(np.isfinite(self.requests).sum()) * MINUTE_S / HOUR_S
 
     @property
     def worst(self) -> float:
         return min(self.windows.values(), default=1.0)
 
     @property
-    def missed_starts_s(self) -> list[float]:
-        return [start_s for start_s, attainment in self.windows.items() if attainment < self.goal]
-
-    @property
     def missed_windows(self) -> int:
-        return len(self.missed_starts_s)
+        return sum(attainment < self.goal for attainment in self.windows.values())
 
     @property
     def meets(self) -> bool:
-        return not self.missed_windows
+        return self.worst >= self.goal
 
     @property
     def peak_gpus(self) -> int:

@@ -44,3 +44,12 @@ def test_more_traffic_keeps_its_pattern_and_does_not_multiply_chance():
     requests = fluid_service(counts / 60).scaled(25).requests
     assert (requests[:190].mean(), requests[210:].mean()) == pytest.approx((25 * 7.5, 25 * 22.5), rel=0.06)
     assert requests[210:].std() < 0.6 * 25 * np.sqrt(22.5)
+
+
+@pytest.mark.parametrize("replicas", [2, 20])
+def test_the_spare_capacity_is_the_load_that_would_just_spend_the_budget(replicas):
+    rates = np.full(60, 0.2 * replicas)
+    filled = fluid_service(rates + fluid_service(rates, replicas).spare_per_s(0.05), replicas)
+    misses = filled.misses(filled.ran, {AGGREGATED: 60}, slice(None))[AGGREGATED]
+    assert misses[-1] == pytest.approx(0.05)
+    assert not fluid_service(5 * rates, replicas).spare_per_s(0.05).any()

@@ -79,6 +79,21 @@ class Service:
             met[key.role] = met.get(key.role, 0.0) + own
         return {role: (1 - shares).clip(0, 1) for role, shares in met.items()}
 
+    def spare_per_s(self, budget: float) -> Array:
+        """The further requests that the replicas which ran could have served in each judged minute, within `budget`.
+
+        They are of the history's mean lengths, and the fullest component decides.
+        """
+        rates, spare = self.loads[:, REQUESTS], dict[Role, Array]()
+        for key, one in self.replicas.items():
+            alike, knee = np.maximum(self.alike(key, self.ran), 1.0), one.knee
+            # `Knee.avoidable`, solved for the load.
+            room = -np.log1p(-max(budget - knee.floor, 0) / max(1 - knee.floor, TINY))
+            safe = np.minimum(knee.knee * room ** ((alike + knee.pooling) / (alike * knee.steepness)), 1)
+            own = self.ran[key] * (safe - self.work[key] / alike) * rates.sum() / self.work[key].sum()
+            spare[key.role] = spare.get(key.role, 0.0) + own
+        return np.where(self.known, np.min(list(spare.values()), axis=0).clip(min=0), np.nan)[self.first :]
+
     def heavier(self, replicas: Replicas, seen: "Service") -> dict[WorkloadId, float]:
         """The peak load on each of these replicas in the judged minutes, over that on those which ran in `seen`."""
 

@@ -30,6 +30,7 @@ class Recording:
         self, policy: Policy, snapshots: Sequence[Snapshot], from_s: float = 0.0, since_s: float = 0.0
     ) -> None:
         """What follows `from_s` is judged. What came before `since_s` ran on another pod template."""
+        self._policy, self._all, self._from_s = policy, snapshots, from_s
         judged = [snapshot for snapshot in snapshots if snapshot.time_s > from_s]
         self.snapshots, self.since_s, self.warnings = self.usable(judged), since_s, list[str]()
         self.gap_causes = Counter(cause.reason for each in dropwhile(_gap, judged) if (cause := _gap(each)))
@@ -46,9 +47,20 @@ class Recording:
         self.known[self.first] = True
 
         self.requests = self.traffic(lambda traffic: traffic.arrivals_per_s) * MINUTE_S
+        self.judged_requests = np.where(self.known, self.requests, np.nan)[self.first :]
         self.input_tokens = self.traffic(lambda traffic: traffic.input_tokens)
         self.output_tokens = self.traffic(lambda traffic: traffic.output_tokens)
         self.replicas = {key: self.column(_ready(each, key) for each in self._usable) for key in policy.workloads}
+
+    def stretches(self) -> list["Recording"]:
+        """Those before and after the rollout that have data, as one model cannot fit two pod templates."""
+        if not self.snapshots[0].time_s <= self.since_s < self.snapshots[-1].time_s:
+            return [self]
+        before = [snapshot for snapshot in self._all if snapshot.time_s <= self.since_s]
+        return [
+            Recording(self._policy, before, self._from_s),
+            Recording(self._policy, self._all, self.since_s, self.since_s),
+        ]
 
     @staticmethod
     def usable(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
