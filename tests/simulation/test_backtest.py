@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from sla_planner.simulation.fleet.interface import Hardware
 from sla_planner.simulation.fleet.requests import RequestFleet
 from sla_planner.simulation.rivals import Rivals
 from sla_planner.simulation.run import no_progress
-from tests.simulation.histories import backtest_of
-from tests.simulation.small import AGGREGATED, HARDWARE, poisson_trace, setup_of
+from tests.simulation.histories import backtest_of, calibration_of, daily_trace
+from tests.simulation.small import AGGREGATED, HARDWARE, PROFILE, poisson_trace, setup_of, slower
 
 
 @pytest.mark.slow
@@ -21,3 +22,10 @@ def test_its_range_holds_the_true_fixed_fleet_when_bursts_are_shorter_than_a_scr
     low, high = report.data["fixed"]["gpu_hours_range"]
     assert low < true.gpu_hours < high < 2.5 * low
     assert "true need is likely" in report.verdict
+
+
+@pytest.mark.slow
+def test_the_hardware_is_fitted_to_the_whole_history_although_it_ends_in_a_quiet_night():
+    fleet = RequestFleet(daily_trace(2, 0.6, 2000, 400), {AGGREGATED: Hardware(slower(PROFILE, 10, 4))}, 60)
+    calibration = calibration_of(setup_of(ttft_s=10, itl_s=0.2, aggregated=True), fleet, {AGGREGATED: 3})
+    assert not calibration.is_poor, calibration.check

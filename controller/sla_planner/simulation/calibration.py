@@ -11,10 +11,10 @@ from sla_planner.planning import DecodePoint, Latency, PerformanceModel, Prefill
 from sla_planner.planning.arrays import TINY
 from sla_planner.planning.constants import MINUTE_S, SATURATION
 from sla_planner.planning.demand import averaged
-from sla_planner.planning.latency.forms import LOAD_COLUMNS, OUTPUT, PROMPT, REQUESTS
-from sla_planner.planning.latency.learning import LearnedHardware
+from sla_planner.planning.latency.forms import OUTPUT, PROMPT, REQUESTS
+from sla_planner.planning.latency.learning import LatencyState, LearnedHardware
 from sla_planner.planning.latency.model import MissCurve, WorkloadModel, workload_model
-from sla_planner.planning.latency.regression import LATENCY
+from sla_planner.planning.latency.regression import LATENCY, TIME
 from sla_planner.planning.sizing.fluid import FluidFleet, fitted_knee
 from sla_planner.planning.snapshot import known
 from sla_planner.policy import Objective, Policy, Role, WorkloadId
@@ -141,8 +141,8 @@ def calibrate(setup: Setup, history: Recording) -> Calibration:
     if not np.nansum(history.judged_requests):
         raise PlannerError("no request arrived in this history; choose a longer --since, or a busier model")
     loads = history.loads()
-    state, models = _learned(policy, _sample(history.snapshots), loads)
-    timings = planning.model_of(state)
+    state = _learned(policy, _sample(history.snapshots))
+    timings, models = planning.model_of(state), _models(policy, state, loads)
     misses, served = history.misses(timings.step_time_s(0, 0) if timings else 0.0)
     actual, replicas = what_ran(setup, history, misses), {}
     startups_s, bursts = setup.startups_s, burstiness(loads[first:])
@@ -177,34 +177,33 @@ def _sample(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
     return [each for index in sorted(chosen, reverse=True) for each in busy[index]] if busy else []
 
 
-def _learned(
-    policy: Policy, snapshots: Sequence[Snapshot], loads: Floats
-) -> tuple[State, dict[WorkloadId, WorkloadModel]]:
-    """Of the states that have a curve for each workload, the one that best fits the windows that any of them kept.
-
-    The planner follows the last hour, and learns afresh when latencies shift, so its last state may fit only that.
-    """
+def _learned(policy: Policy, snapshots: Sequence[Snapshot]) -> State:
     state, states, size = State(), [], len(snapshots) // _STAGES + 1
     for start in range(0, len(snapshots) or 1, size):
         states.append(state := planning.warm_start(policy, snapshots[start : start + size], state))
-    states.reverse()  # the later wins a tie
-    for each in sorted(states, key=lambda each: sum(_misfit(key, each, states) for key in policy.workloads)):
-        models = _models(policy, each, loads)
-        if all(model.curve for model in models.values()):
-            return each, models
-    return state, _models(policy, state, loads)
+    variants = {
+        key: replace(last, latency=_pooled([each.variants.get(key, last).latency for each in states]))
+        for key, last in state.variants.items()
+    }
+    return replace(state, latency=_pooled([each.latency for each in states]), variants=variants)
 
 
-def _misfit(key: WorkloadId, state: State, states: Sequence[State]) -> float:
-    """The median log error of each of the workload's latencies, added up."""
-    total, hardware = 0.0, _hardware(state, key)
-    for name, fit in hardware.regressions.items():
-        if fit.coefficients is not None:
-            kept = (_hardware(each, key).regressions.get(name, fit).calm_samples for each in states)
-            samples = np.unique(np.vstack(list(kept)), axis=0)
-            modelled_s = hardware.form(key.role, name).mean_s(fit.coefficients, samples[:, :LOAD_COLUMNS])
-            total += float(np.median(abs(np.log(modelled_s / samples[:, LATENCY] + TINY)))) if len(samples) else 0.0
-    return total
+def _pooled(stages: Sequence[LatencyState]) -> LatencyState:
+    """One fit to the windows of every stage, as if they came at once and in no order.
+
+    The planner follows the last hour, and forgets the rest when latencies shift, so its own fit may suit only that.
+    """
+    hardware = {}
+    for key, learned in stages[-1].hardware.items():
+        fits = {}
+        for name, last in learned.regressions.items():
+            kept = np.vstack([each.hardware.get(key, learned).regressions[name].samples for each in stages])
+            samples = np.random.default_rng(0).permutation(kept[np.unique(kept[:, TIME], return_index=True)[1]])
+            samples[:, TIME] = samples[:, TIME].max(initial=0)
+            fresh = replace(last, samples=samples, coefficients=None, unfitted=int((samples[:, LATENCY] > 0).sum()))
+            fits[name] = fresh.refitted(learned.form(key.role, name))
+        hardware[key] = replace(learned, regressions=fits)
+    return replace(stages[-1], hardware=hardware, lifetime_s=float(np.mean([each.lifetime_s for each in stages])))
 
 
 def _models(policy: Policy, state: State, loads: Floats) -> dict[WorkloadId, WorkloadModel]:

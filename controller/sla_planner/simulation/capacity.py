@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from math import ceil, nan, sqrt
 
@@ -18,7 +18,7 @@ from sla_planner.simulation.calibration import Calibration
 from sla_planner.simulation.fleet.interface import Hardware, longest_measured
 from sla_planner.simulation.fleet.service import Service
 from sla_planner.simulation.fleet.steady import SteadyFleet, SteadyReplica
-from sla_planner.simulation.outcome import FOOTNOTE, MONTH_H, Outcome
+from sla_planner.simulation.outcome import FOOTNOTE, MONTH_H, Outcome, amount, dollars
 from sla_planner.simulation.rivals import Fleet, Rivals, run_fixed
 from sla_planner.simulation.run import Progress
 from sla_planner.simulation.setup import Counts, Setup, describe_counts, totals_of
@@ -277,8 +277,7 @@ def _other_objectives(setup: Setup) -> Iterator[tuple[str, str, float]]:
 
 
 def _verdict(traffic: Sequence[Answer], startups: Sequence[Answer], actual: Bill | None, priced: bool) -> str:
-    def money(cost: float) -> str:
-        return f"${number(cost)}" if priced else f"{number(cost)} GPU-hours"
+    money = partial(amount, priced=priced)
 
     def in_words(answer: Answer) -> str:
         at, doubt = f"{number(answer.requests_per_s or 0)} requests a second", ", extrapolated" * answer.extrapolated
@@ -296,23 +295,23 @@ def _verdict(traffic: Sequence[Answer], startups: Sequence[Answer], actual: Bill
     sentences[1:1] = [f"What ran costs {money(actual.monthly_cost)}."] if actual else []
     if startups and (now := startups[0].planner) and (other := startups[1].planner):
         change = "saves" if other.monthly_cost <= now.monthly_cost else "costs another"
-        amount = money(abs(now.monthly_cost - other.monthly_cost))
-        sentences.append(f"Starting in {startups[1].question} {change} {amount} a month.")
+        gap = money(abs(now.monthly_cost - other.monthly_cost))
+        sentences.append(f"Starting in {startups[1].question} {change} {gap} a month.")
     return " ".join(sentences)
 
 
 def _table(heading: str, answers: Sequence[Answer], priced: bool, autoscaled: bool) -> list[list[str]]:
-    month = "a month" if priced else "GPU-h/month"
+    month, cost = ("a month", dollars) if priced else ("GPU-h/month", number)
     titles = [f"Planner,\n{month}", "Peak\nGPUs"] * autoscaled
     rows = [[heading, "Requests/s", *titles, f"Fixed fleet,\n{month}", "Its\nGPUs", "It attains", "Its replicas"]]
     for each in answers:
         planner, cells = [""] * len(titles), ["", "", "", "no fleet meets the objective"]
         if bill := each.planner:
             misses = " (misses)" * (not bill.meets_objective)
-            planner = ["$" * priced + number(bill.monthly_cost) + misses, str(bill.peak_gpus)]
+            planner = [cost(bill.monthly_cost) + misses, str(bill.peak_gpus)]
         if each.replicas and each.attainment:
             fleet = describe_counts(each.replicas) + " (extrapolated)" * each.extrapolated
-            cells = ["$" * priced + number(each.monthly_cost or 0), str(each.gpus), percent(each.attainment), fleet]
+            cells = [cost(each.monthly_cost or 0), str(each.gpus), percent(each.attainment), fleet]
         rows.append([each.question, number(each.requests_per_s) if each.requests_per_s else "", *planner, *cells])
     return rows
 

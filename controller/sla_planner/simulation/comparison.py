@@ -14,7 +14,7 @@ from sla_planner.planning import Reason
 from sla_planner.planning.constants import DAY_S
 from sla_planner.report import Axis, Chart, Floats, Report, Section, Series, clock, downsample, highest, part_starts
 from sla_planner.simulation.calibration import Calibration
-from sla_planner.simulation.outcome import FOOTNOTE, Outcome, rounded, windows_in_words
+from sla_planner.simulation.outcome import FOOTNOTE, Outcome, amount, dollars, rounded, windows_in_words
 from sla_planner.simulation.run import Fit, Timeline
 from sla_planner.simulation.setup import Setup
 from sla_planner.words import duration, number, percent
@@ -148,7 +148,7 @@ def _verdict(result: Comparison) -> str:
     """A run that missed the objective is not said to save anything."""
 
     def spending(key: str) -> str:
-        return f"for ${number(result.spent(key))}" if result.in_dollars else f"on {number(result.spent(key))} GPU-hours"
+        return f"{'for' if result.in_dollars else 'on'} {amount(result.spent(key), result.in_dollars)}"
 
     def when(key: str) -> str:
         missed, count = result.options[key].missed_windows, len(result.options[key].windows)
@@ -171,7 +171,7 @@ def _verdict(result: Comparison) -> str:
         sentences.append(f"The planner meets {outcome}, {same} as {_PHRASES[baseline]}.")
     else:
         change, verb = (less, "saving") if saving > 0 else ("more", "costing another")
-        money = f", {verb} ${number(abs(saving) * result.options[baseline].cost)}" * result.setup.priced
+        money = f", {verb} {dollars(abs(saving) * result.options[baseline].cost)}" * result.setup.priced
         sentences.append(
             f"The planner meets {outcome}, {percent(abs(saving))} {change} than {_PHRASES[baseline]}{money}."
         )
@@ -205,7 +205,7 @@ def _cells(result: Comparison, key: str) -> dict[str, str]:
         "Attainment": percent(option.attainment) + " (missed)" * (not option.meets and len(option.windows) == 1),
         **({missed: f"{option.missed_windows} of {len(option.windows)}"} if len(option.windows) > 1 else {}),
         "GPU-hours": number(option.gpu_hours),
-        **({"Cost": f"${number(option.cost)}"} if result.setup.priced else {}),
+        **({"Cost": dollars(option.cost)} if result.setup.priced else {}),
         "Peak GPUs": str(option.peak_gpus),
     }
 

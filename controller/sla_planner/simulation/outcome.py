@@ -12,7 +12,7 @@ from sla_planner.policy import WorkloadId
 from sla_planner.report import Floats
 from sla_planner.simulation.fleet.service import Replicas, Service, either, prolonged
 from sla_planner.simulation.setup import Counts, Setup
-from sla_planner.words import duration
+from sla_planner.words import duration, number
 
 MONTH_H = 730
 FOOTNOTE = (
@@ -129,6 +129,15 @@ def scored(setup: Setup, service: Service, asked: Replicas) -> Outcome:
 def windows_in_words(setup: Setup, count: int) -> str:
     window_s, plural = setup.objective.window_s, "s" * (count != 1)
     return f"{count} day{plural}" if window_s == DAY_S else f"{count} window{plural} of {duration(window_s)}"
+
+
+def dollars(value: float) -> str:
+    size = abs(value)
+    return "-" * (value < 0) + (f"${size:.2f}" if 1 <= size < 100 else f"${number(size)}")
+
+
+def amount(value: float, priced: bool) -> str:
+    return dollars(value) if priced else f"{number(value)} GPU-hours"
 
 
 def rounded(value: float | np.floating) -> float | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from sla_planner.report import Axis, Cell, Floats, Report, Section
 from sla_planner.simulation.backtest import METHOD, calibrated, planned
 from sla_planner.simulation.calibration import what_ran
 from sla_planner.simulation.comparison import area_chart, counts_chart, misses_chart
-from sla_planner.simulation.outcome import FOOTNOTE, MONTH_H, Outcome, rounded, windows_in_words
+from sla_planner.simulation.outcome import FOOTNOTE, MONTH_H, Outcome, amount, dollars, rounded, windows_in_words
 from sla_planner.simulation.run import Progress
 from sla_planner.simulation.setup import Setup
 from sla_planner.simulation.traffic.recorded import Recording
@@ -208,7 +208,7 @@ class _Totals:
         self.models, self.judged = models, sum(bool(model.planner) for model in models)
         self.actual = [model.actual for model in models if model.actual]
         self.priced = bool(self.actual) and all(model.priced for model in models if model.actual)
-        self.unit = "cost" if self.priced else "gpu_hours"
+        self.amount, self.unit = partial(amount, priced=self.priced), "cost" if self.priced else "gpu_hours"
         self.hours = sum(each.gpu_hours for each in self.actual)
         self.cost = sum(each.cost for each in self.actual)
         self.spent = self.cost if self.priced else self.hours
@@ -219,9 +219,6 @@ class _Totals:
 
     def saved(self, what: str) -> float:
         return sum(model.saved(what) or 0.0 for model in self.models)
-
-    def amount(self, value: float) -> str:
-        return _dollars(value) if self.priced else f"{number(value)} GPU-hours"
 
     def verdict(self) -> str:
         if not self.judged:
@@ -236,13 +233,13 @@ class _Totals:
         monthly, missing = self.amount(float(f"{hourly * MONTH_H:.2g}")), sum(not each.meets for each in self.actual)
         return [
             ("Saving", self.amount(self.saved(self.unit)), f"About {monthly} a month"),
-            ("GPU-hours held", number(self.hours), _dollars(self.cost) if self.priced else "Starting ones included"),
+            ("GPU-hours held", number(self.hours), dollars(self.cost) if self.priced else "Starting ones included"),
             ("With the planner", number(self.planned_hours), f"Likely {_range(self.likely)}"),
             ("Models that missed", f"{missing} of {len(self.actual)}", "In at least one window"),
         ]
 
     def row(self) -> dict[str, str]:
-        ran = {"Model": "Total", "GPU-hours\nheld": number(self.hours), "Cost": _dollars(self.cost) * self.priced}
+        ran = {"Model": "Total", "GPU-hours\nheld": number(self.hours), "Cost": dollars(self.cost) * self.priced}
         return ran | _planner_cells(self.planned_hours, self.likely, self.saved(self.unit), self.unit)
 
     def data(self) -> dict[str, object]:
@@ -265,10 +262,6 @@ def _models(count: int) -> str:
     return f"{count} model{'s' * (count != 1)}"
 
 
-def _dollars(value: float | None) -> str:
-    return "" if value is None else f"{'-' * (value < 0)}${number(abs(value))}"
-
-
 def _range(hours: Sequence[float] | None) -> str:
     return " to ".join(map(number, hours or ()))
 
@@ -278,7 +271,7 @@ def _minute(setup: Setup, offset_s: float) -> str:
 
 
 def _planner_cells(hours: float, likely: Sequence[float] | None, saved: float | None, unit: str) -> dict[str, str]:
-    saving = "none" if saved is None else _dollars(saved) if unit == "cost" else number(saved)
+    saving = "none" if saved is None else dollars(saved) if unit == "cost" else number(saved)
     return {"Planner's\nGPU-hours": number(hours), "Likely\nrange": _range(likely), "Saving": saving}
 
 
@@ -287,10 +280,10 @@ def _row(model: Reviewed, unit: str, windows: str) -> dict[str, str]:
     if actual:
         row |= {
             "GPU-hours\nheld": number(actual.gpu_hours),
-            "Cost": _dollars(actual.cost) * model.priced,
+            "Cost": dollars(actual.cost) * model.priced,
             "Attained": percent(actual.attainment) if actual.windows else "",
             f"{windows}\nmissed": f"{actual.missed_windows} of {len(actual.windows)}" * bool(actual.windows),
-            "Per million\ntokens": _dollars(model.cost_per_million_tokens),
+            "Per million\ntokens": dollars(cost) if (cost := model.cost_per_million_tokens) else "",
             "Spare\ntokens/s": "" if model.mean_spare is None else number(model.mean_spare),
         }
     if not planner:
