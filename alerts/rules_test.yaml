@@ -496,6 +496,24 @@ tests:
               description: Even an idle replica misses it, so the planner sizes for throughput instead.
               runbook_url: docs/runbooks.md#slaplannerobjectiveunreachable
 
+  - name: one deadline is at risk for long, and another briefly
+    interval: 1m
+    input_series:
+      - series: sla_planner_note{policy_namespace="serving", policy="llama", reason="DeadlineAtRisk"}
+        values: 1x15
+      - series: sla_planner_note{policy_namespace="serving", policy="qwen", reason="DeadlineAtRisk"}
+        values: 1x5 stale
+    alert_rule_test:
+      - {alertname: SLAPlannerDeadlineAtRisk, eval_time: 9m, exp_alerts: []}
+      - alertname: SLAPlannerDeadlineAtRisk
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: serving/llama may not finish its batch backlog in time.
+              description: Its DeadlineAtRisk Event says why.
+              runbook_url: docs/runbooks.md#slaplannerdeadlineatrisk
+
   - name: one policy spills over for long and has a poor router, and another does both briefly
     input_series:
       - series: sla_planner_variant_reason{policy_namespace="serving", policy="llama", component="decode", variant="h100", reason="SpillOver"}

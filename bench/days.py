@@ -185,19 +185,27 @@ def warmed(setup, snapshots):
     return with_rules(setup.policy, snapshots[-1], warm_start(parse_policy(resource), snapshots, State()))
 
 
-def play(seed, number):
-    case = CASES[number]
+def prepared(case, trace):
+    """The setup, the fleet of the last day, the replicas with which it begins, and what the planner knows by then."""
     fields = {name: getattr(case, name) for name in ("startup_s", "attainment", "ttft_s", "itl_s")}
     setup = Setup.drafted("days", case.aggregated, gpus_per_replica=DEMO_GPUS, max_replicas=64, **fields)
-    trace = traffic(case, np.random.default_rng([seed, number]))
     hardware = dict.fromkeys(setup.workloads, Hardware(DEMO_PROFILE))
     whole, yesterday, today = (
         RequestFleet(part, hardware, INTERVAL_S)
         for part in (trace, day_from(trace, HISTORY_S - DAY_S), day_from(trace, HISTORY_S))
     )
     start = Rivals(setup, yesterday, no_progress).best_fixed(dict.fromkeys(hardware, 4)).peak_replicas
-    state = warmed(setup, list(history(setup, whole, start)))
-    planner, _ = run_planner(replace(setup, start_s=MONDAY_S + HISTORY_S), today, start, no_progress, warm=state)
+    return setup, today, start, warmed(setup, list(history(setup, whole, start)))
+
+
+def planned(setup, today, start, state):
+    return run_planner(replace(setup, start_s=MONDAY_S + HISTORY_S), today, start, no_progress, warm=state)[0]
+
+
+def play(seed, number):
+    case = CASES[number]
+    setup, today, start, state = prepared(case, traffic(case, np.random.default_rng([seed, number])))
+    planner = planned(setup, today, start, state)
     rivals = Rivals(setup, today, no_progress)
     fixed = rivals.best_fixed(start)
     return Result(number, planner, fixed, rivals.tuned_hpa(fixed.peak_replicas, start))

@@ -189,6 +189,7 @@ def render_policy() -> str:
             "In a dry run: what would the planner have done?": _dry_run(policy),
             "What was decided, and why?": _decisions(policy),
             "By what rule?": _rule(policy),
+            "What is spare for batch?": _batch(policy),
             "How right is the model?": _model(policy),
             "What does it cost?": _cost(policy),
         },
@@ -333,6 +334,28 @@ def _rule(policy: _Scope) -> list[Panel]:
         setting("Holds a peak for", "A replica goes once it has not been wanted for this long.", "hold_seconds", "s"),
         setting("In a replay, that met", replay, "replayed_attainment_ratio", "percentunit"),
         setting("on this many replicas.", f"Their mean. {replay}", "replayed_replicas", "none"),
+    ]
+
+
+def _batch(policy: _Scope) -> list[Panel]:
+    return [
+        graph(
+            "Spare capacity",
+            "The input and output tokens that batch may take without endangering the objective, and what it takes.",
+            "si:tok/s",
+            Line("spare", policy.gauge("spare_tokens_per_second"), dashed=True),
+            Line("taken", policy.gauge("batch_tokens_per_second")),
+        )
+        .min(0)
+        .no_value("No model is trusted yet"),
+        graph(
+            "Backlog",
+            "Batch requests that have yet to be sent. It should reach 0 by batch.deadline.",
+            "none",
+            Line("requests", policy.gauge("batch_backlog_requests")),
+        )
+        .min(0)
+        .no_value("This policy has no backlog"),
     ]
 
 

@@ -83,6 +83,9 @@ MIXED = replace(
     },
     cost_per_hour=50.8,
     cost_per_million_tokens=0.6,
+    spare_tokens_per_s=900,
+    batch_tokens_per_s=800,
+    backlog=70,
     dry_run=Verdict(400, 2.5, 8, 120, 100, 25, 50),
 )
 

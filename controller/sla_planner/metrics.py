@@ -83,6 +83,10 @@ POLICY_METRICS = (
     Metric("rule_replayed_seconds", "The history that was replayed to choose the rule.", _COMPONENT),
     Metric("rule_replayed_attainment_ratio", "The attainment in that replay.", _COMPONENT),
     Metric("rule_replayed_replicas", "The mean count in that replay.", _COMPONENT),
+    # Batch.
+    Metric("spare_tokens_per_second", "Input and output tokens that batch may take in all; absent in a fallback."),
+    Metric("batch_tokens_per_second", "Those that it does take; absent where no series is of batch requests."),
+    Metric("batch_backlog_requests", "The result of the policy's batch.backlog."),
     # The model.
     Metric("model_trusted", "1 once the model predicts well enough to size by."),
     Metric(
@@ -164,6 +168,9 @@ def _of_policy(policy: Policy, decision: Decision) -> dict[str, Value]:
         "miss_price_gpu_seconds": decision.miss_price,
         "arrival_requests_per_second": decision.arrivals_per_s,
         "waiting_requests": decision.waiting,
+        "spare_tokens_per_second": decision.spare_tokens_per_s,
+        "batch_tokens_per_second": decision.batch_tokens_per_s,
+        "batch_backlog_requests": decision.backlog,
         "gpu_budget": policy.spec.gpu_budget.max,
         "cost_per_hour": decision.cost_per_hour,
         "cost_per_million_tokens": decision.cost_per_million_tokens,

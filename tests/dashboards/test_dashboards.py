@@ -1,4 +1,4 @@
-"""The dashboards. All queries but those on variants are run in tests/manifests/test_install.py."""
+"""The dashboards. All queries but those on variants and batch are run in tests/manifests/test_install.py."""
 
 import itertools
 import json
@@ -69,11 +69,12 @@ def test_panels_fill_the_grid_without_overlap(dashboard):
 
 
 @pytest.mark.parametrize("name", ["policy"])
-def test_each_query_on_variants_gives_the_labels_of_its_legend(panels):
+def test_each_query_on_variants_or_batch_gives_the_labels_of_its_legend(panels):
     exporter, time_s = Exporter(interval_s=15), 1_700_000_000
     exporter.publish(MIXED_POLICY, MIXED, {})
     lines = exporter.render()[0].decode().splitlines()
-    targets = [target for panel in panels for target in panel["targets"] if "sla_planner_variant_" in target["expr"]]
+    own = re.compile("sla_planner_(variant|batch|spare)_")
+    targets = [target for panel in panels for target in panel["targets"] if own.search(target["expr"])]
     assert targets
     with Prometheus(history="".join(f"{line} {time_s}\n" for line in lines if line.startswith("sla_"))) as prometheus:
         for target in targets:

@@ -83,6 +83,7 @@ def test_a_resource_has_lost_the_spelling_of_all_but_whole_numbers():
         ("spec.scaleDownDelay", ["0s", "1h30m", "5 min"], [0, "300", "5M", "1y"]),
         ("spec.components.decode.costPerHour", [0, 9.8, "2.50"], [-1, True, "$2", "nan", 1e9]),
         ("spec.gpuBudget.priority", [2, 0.5, "2"], [0, -1, True, "high"]),
+        ("spec.objective.priorities", [[0], [-1, 10]], [[], ["interactive"], [1.5], [True], 0]),
         ("spec.schedules.0.start", ["8:30", "23:59"], ["24:00", 510, "8am", "08:30+01:00"]),
         ("spec.frontend.selector", [{"a": "b"}, {"rank": 0}], [{}, {"a-b": "c"}, {"a": 1.5}, {"a": True}]),
         ("spec.queries", [{"ttft": "x"}], [{"running": "x"}, {"ttft": ""}]),
@@ -105,6 +106,8 @@ def test_the_json_schema_and_the_parser_agree(path, accepted, refused):
     [
         ("spec.objective.ttft", f"1{'0' * 60}s", "spec.objective.ttft: .* is longer than a year"),
         ("spec.objective.itl", f"0.{'0' * 59}1s", "spec.objective.itl: no request can meet a latency"),
+        ("spec.batch", {"deadline": "06:00"}, "spec.batch.backlog: required"),
+        ("spec.objective.priorities", ["batch"], r'spec.objective.priorities\[0\]: "batch" is not a priority'),
         ("spec.components.decode.startupTime", "1000w", 'startupTime: "1000w" is longer than a year'),
         ("metadata.annotations", {"sla-planner.dev/pause": "true"}, "did you mean sla-planner.dev/paused"),
         ("metadata.annotations", {"sla-planner.io/Paused": "true"}, "did you mean sla-planner.dev/paused"),

@@ -3,7 +3,8 @@ apiVersion: sla-planner.dev/v1alpha1
 kind: SLAPolicy
 metadata: {name: llama, namespace: default}
 spec:
-  objective: {ttft: 500ms, itl: 50ms, window: 7d}
+  objective: {ttft: 500ms, itl: 50ms, window: 7d, priorities: [0, 10]}
+  batch: {backlog: sum(batch_requests_pending), deadline: "06:00", timeZone: Europe/Berlin}
   components:
     aggregated:
       scaleTargetRef: {name: llama}

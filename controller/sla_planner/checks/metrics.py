@@ -42,6 +42,7 @@ _OF_COMPONENTS = (Signal.RUNNING, Signal.WAITING, Signal.KV_USAGE)
 _OF_ANSWERS = (Signal.COMPLETIONS, Signal.OUTPUT_TOKENS, Signal.ITL, Signal.E2E)
 _DURATIONS_OVER_S = 3600.0  # long requests are rare, and they are the ones that a grace period cuts
 _SLOW_SCRAPE_S = 60.0  # the longest scrape interval that the planner is designed for
+_FAILING_NOTES = (Reason.SIGNAL_MISSING, Reason.PRIORITY_NOT_FOUND)
 _OPTIONAL = (Signal.CACHED_SHARE, Signal.GATEWAY_QUEUE, Signal.KV_USAGE)
 _LATENCIES = (Signal.TTFT, Signal.ITL, Signal.E2E)
 _TRANSIENT = (Reason.LEARNING, Reason.RECOVERING, Reason.MODEL_INACCURATE)
@@ -83,6 +84,10 @@ class Inspection:
                 yield from (self._signal(signal, key) for key in self._gathered.workers)
             elif signal is not Signal.E2E or signal in self._policy.spec.objective.limits_s:
                 yield self._signal(signal, None)
+        if isinstance(backlog := self.readings.backlog, Missing):
+            yield Check.of("batch backlog", backlog)
+        elif backlog is not None:
+            yield Check("batch backlog", Status.OK, f"{backlog:,.0f} requests")
         if all(check.status is not Status.FAIL for check in engines):  # otherwise these only repeat that failure
             yield from _data_problems(self._policy, self.readings)
 
@@ -130,7 +135,7 @@ def _data_problems(policy: Policy, readings: Readings) -> Iterator[Check]:
     for doubt in readings.doubts:
         yield Check.of("data", doubt, Status.WARN if doubt.reason in _TRANSIENT else Status.FAIL)
     for note in readings.notes:
-        yield Check.of("data", note, Status.FAIL if note.reason is Reason.SIGNAL_MISSING else Status.WARN)
+        yield Check.of("data", note, Status.FAIL if note.reason in _FAILING_NOTES else Status.WARN)
     if policy.spec.scale_to_zero and not readings.traffic.counted_at_frontend:
         fix = "Set frontend.selector, or give queries.arrivals from a gateway, or remove scaleToZero."
         yield Check("scale to zero", Status.FAIL, "no frontend counts arrivals, so nothing could wake the model", fix)

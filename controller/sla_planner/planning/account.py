@@ -13,7 +13,7 @@ from sla_planner.planning.latency.forms import OUTPUT, PROMPT
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.sizing.needs import Need, SizingInput
 from sla_planner.planning.sizing.proposals import Sizing
-from sla_planner.planning.snapshot import Cause, Histogram, Resources, Snapshot, Traffic, Workload, known
+from sla_planner.planning.snapshot import Cause, Histogram, Readings, Resources, Snapshot, Workload, known
 from sla_planner.planning.variants.members import Member, notes_on
 from sla_planner.policy import Role, WorkloadId
 
@@ -89,8 +89,10 @@ def decision_of(
         attainment_bounds=(attainment.low, attainment.high) if attainment else None,
         attainment_coverage=attainment.coverage if attainment else None,
         cost_per_hour=cost,
-        cost_per_million_tokens=_per_million_tokens(cost, given.readings.traffic),
+        cost_per_million_tokens=_per_million_tokens(cost, given.readings),
         waiting=_waiting(now),
+        batch_tokens_per_s=_batch_tokens_per_s(given.readings),
+        backlog=None if given.readings.backlog is None else known(given.readings.backlog),
     )
 
 
@@ -130,12 +132,19 @@ def _cost_per_hour(snapshot: Snapshot, resources: dict[WorkloadId, Resources]) -
     return total if len({one.priced for one in resources.values()}) == 1 else None
 
 
-def _per_million_tokens(cost_per_hour: float | None, traffic: Traffic) -> float | None:
+def _batch_tokens_per_s(readings: Readings) -> float | None:
+    if not (batch := readings.batch):
+        return None
+    return batch.finished_per_s * ((known(batch.input_tokens) or 0.0) + (known(batch.output_tokens) or 0.0))
+
+
+def _per_million_tokens(cost_per_hour: float | None, readings: Readings) -> float | None:
+    traffic = readings.traffic
     served, lengths = known(traffic.completions_per_s), (traffic.input_tokens, traffic.output_tokens)
     tokens = [length.mean for length in lengths if isinstance(length, Histogram)]
     if cost_per_hour is None or not served or len(tokens) < len(lengths) or not sum(tokens):
         return None
-    return cost_per_hour * 1e6 / (3600 * served * sum(tokens))
+    return cost_per_hour * 1e6 / (3600 * (served * sum(tokens) + (_batch_tokens_per_s(readings) or 0.0)))
 
 
 def _miss_share(now: SizingInput) -> float | None:

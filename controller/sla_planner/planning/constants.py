@@ -69,6 +69,12 @@ BLIND_GROWTH = (1.25, 4.0)  # without a model, the least and the most by which p
 SLACK = 0.6  # without a model, a replica can go while latency is below this share of its limit
 LIGHT_BATCH = {"prefill": 0.25, "decode": 2.0, "aggregated": 1.0}  # running requests at which a replica is nearly idle
 
+# Batch.
+FILLED_MISSES = 0.3  # batch may fill a replica until this share of the error budget misses; surges need the rest
+FULLEST = 0.9  # and to this share of saturation at most, so that a queue drains
+DEADLINE_SHARE = 0.9  # of the capacity that is expected until a deadline, the share that is counted on
+FEW_REQUESTS = 3.0  # this many, or this many misses, may be chance
+
 # Variants.
 ROUTING_MEMORY_S = 600.0  # the memory of each variant's share of the requests; a window's share is mostly chance
 RETRY_S = 600.0  # how long it is believed that pods cannot be had; growth that did not help waits twice as long

@@ -158,6 +158,9 @@ class Decision:
     cost_per_million_tokens: float | None = None  # that cost over the input and output tokens served in this window
     waiting: float | None = None  # requests in the engines' and the gateway's queues
     dry_run: Verdict | None = None
+    spare_tokens_per_s: float | None = None  # input and output, that batch requests may take in all
+    batch_tokens_per_s: float | None = None  # that they do take
+    backlog: float | None = None  # batch requests that have yet to be sent
 
     @property
     def counts_gpus(self) -> bool:

@@ -88,6 +88,8 @@ class Reason(StrEnum):
     AT_MINIMUM = "AtMinimum", "Lower minReplicas to save more."
     AT_MAXIMUM = "AtMaximum", "Raise maxReplicas, or accept the misses."
     SCHEDULED_MINIMUM = "ScheduledMinimum", "A schedule in the policy holds the count up."
+    BATCH_DEADLINE = "BatchDeadline", "The spare capacity would not finish the backlog by batch.deadline."
+    BATCH_CROWDING = "BatchCrowding", "Keep batch to sla_planner_spare_tokens_per_second, or shed it sooner."
     REPLICAS_UNUSED = "ReplicasUnused", "Ready replicas get no traffic, so more would not help; check the router."
     GPU_BUDGET = "GpuBudget", "Raise the GPU budget or this policy's priority, or accept the misses."
     WAITING_FOR_GPUS = "WaitingForGpus", "Growth waits until the replicas that are leaving have freed their GPUs."
@@ -113,6 +115,8 @@ class Reason(StrEnum):
     TTFT_ESTIMATED = "TtftEstimated", "No frontend measures TTFT, so it is built from the components' own timings."
     SCHEDULE_PASSED = "SchedulePassed", "Correct the date, or remove the entry; keep one with expect for a week."
     SCHEDULE_WAITING = "ScheduleWaiting", "A schedule cannot be followed yet; the message says what it waits for."
+    PRIORITY_NOT_FOUND = "PriorityNotFound", "Correct objective.priorities; until then, it covers every request."
+    DEADLINE_AT_RISK = "DeadlineAtRisk", "Remove the cause that is named, or move batch.deadline."
     STARTUP_ASSUMED = "StartupAssumed", "No pod has shown its start-up time yet; set startupTime if the guess is off."
 
 
@@ -132,6 +136,9 @@ WARNING_NOTES = (
     Reason.ROUTING_WASTES_MIX,
     Reason.SCHEDULE_PASSED,
     Reason.SCHEDULE_WAITING,
+    Reason.BATCH_CROWDING,
+    Reason.PRIORITY_NOT_FOUND,
+    Reason.DEADLINE_AT_RISK,
 )
 # The fallbacks and limits that get none: they end by themselves, or the operator chose them.
 EXPECTED = (Reason.LEARNING, Reason.RECOVERING, Reason.PAUSED, Reason.WAITING_FOR_GPUS)

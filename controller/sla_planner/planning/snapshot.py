@@ -75,6 +75,17 @@ class Traffic:
 
 
 @dataclass(frozen=True, slots=True)
+class Batch:
+    """The requests that the objective does not cover, as far as they reach the engines. They are not in `Traffic`."""
+
+    started_per_s: float
+    finished_per_s: float
+    input_tokens: Reading  # the mean
+    output_tokens: Reading
+    in_queues: bool = True  # the engines do not tell them apart, so they are among those that wait there
+
+
+@dataclass(frozen=True, slots=True)
 class ReplicaReadings:
     """One replica's engines. `pod` is the pod that stands for it: the leader, where it has several."""
 
@@ -113,6 +124,8 @@ class Readings:
     engines: dict[WorkloadId, EngineReadings]
     doubts: tuple[Cause, ...] = ()  # why the values that are present may be too low; any one forbids a shrink
     notes: tuple[Cause, ...] = ()  # worth telling, but no ground for distrust
+    batch: Batch | None = None  # None unless some series has a priority that the objective does not cover
+    backlog: Reading | None = None  # batch requests that have yet to be sent; None unless the policy asks for it
 
 
 @dataclass(frozen=True, slots=True)

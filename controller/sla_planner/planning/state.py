@@ -16,6 +16,7 @@ from sla_planner.planning.guards.limits import RecentPeaks
 from sla_planner.planning.latency.learning import LatencyState, Window, learn, refit
 from sla_planner.planning.latency.model import WorkloadModel
 from sla_planner.planning.latency.timings import PerformanceModel, performance_of, seeded_by
+from sla_planner.planning.sizing.batch import BatchState
 from sla_planner.planning.sizing.budget import ErrorBudget
 from sla_planner.planning.sizing.proposals import WorkloadSignals
 from sla_planner.planning.sizing.rule import Tuning
@@ -47,6 +48,7 @@ class State:
     recovering: int = 0  # good readings that are still needed before the fallback flag clears
     limited: bool = False  # at the last decision, more replicas could not be had or would not have helped
     dry_run: DryRun | None = None
+    batch: BatchState = field(default_factory=BatchState)
 
     @classmethod
     def seeded(cls, profile: Profile | None) -> "State":
@@ -74,12 +76,14 @@ def observe(
     policy: Policy, snapshot: Snapshot, state: State
 ) -> tuple[Evidence, Window, dict[WorkloadId, WorkloadSignals], State]:
     """Weigh the evidence, then add what can be believed to the model, the demand history and the error budget."""
+    snapshot = state.batch.without_queue(snapshot, state.history)
     whole = pooled(policy, snapshot)
     evidence, evidence_state = assess(policy, whole, state.latency.lifetime_s, state.evidence)
     taught = (
         replace(evidence, grade=Grade.PARTIAL) if any(one.hides_load for one in state.growth.values()) else evidence
     )
-    window, latency = learn(policy, whole, taught, state.latency)
+    batch_load, batch = state.batch.after(snapshot, evidence.elapsed_s, state.latency.mix)
+    window, latency = learn(policy, whole, taught, state.latency, batch=batch_load)
     symptoms, variants = learn_variants(policy, snapshot, taught, window, state.variants)
     growth = judge_growth(policy, whole, evidence, window, latency.lifetime_s, state.growth)
     cut, streams = count_cut(snapshot, latency.lifetime_s, state.streams)
@@ -97,7 +101,7 @@ def observe(
     state = replace(
         state, evidence=evidence_state, latency=latency, history=history, error_budget=budget, variants=variants
     )
-    return evidence, window, symptoms, replace(state, growth=growth, streams=streams)
+    return evidence, window, symptoms, replace(state, growth=growth, streams=streams, batch=batch)
 
 
 def _served(evidence: Evidence, window: Window) -> dict[Role, Served]:

@@ -13,6 +13,7 @@ from sla_planner.planning.guards.limits import Limits, guard
 from sla_planner.planning.latency.model import WorkloadModel, workload_model
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.schedules import lead_s, scheduled_minimums
+from sla_planner.planning.sizing.batch import size_for_batch, spare_tokens_per_s
 from sla_planner.planning.sizing.needs import SizingInput, needs_of
 from sla_planner.planning.sizing.proposals import size
 from sla_planner.planning.snapshot import Cause, Missing, Resources, Snapshot, Workload, resources_of
@@ -50,10 +51,11 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         fallback,
         scheduled_minimums(policy, snapshot.time_s, lead_s(snapshot)),
         costs | {role: mean_cost(each) for role, each in members.items()},
+        state.batch.history,
     )
     now = dry_run.shown(seen) if dry_run else seen
     needs, rules = needs_of(now, state.tuning)
-    sizing = size(now, needs, state.slack_s)
+    sizing, unaided, batch = size_for_batch(now, size(now, needs, state.slack_s), state.batch)
     mixes = {role: mix(now, sizing, each, state.regrets.get(role) or ExcessCost()) for role, each in members.items()}
 
     proposals, misses, peaks, variants = {}, {}, dict(state.peaks), dict(state.variants)
@@ -81,7 +83,8 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
     limited = _is_limited(now, proposals)
     dry_run = dry_run and dry_run.after(now, needs, real, decision, limited)
     notes = (*decision.notes, *cut_notes(real, state.streams))
-    decision = replace(decision, notes=notes, dry_run=dry_run.verdict if dry_run else None)
+    spare, batch = spare_tokens_per_s(seen, needs, {} if dry_run else decision.targets, unaided, batch)
+    decision = replace(decision, notes=notes, dry_run=dry_run.verdict if dry_run else None, spare_tokens_per_s=spare)
     return decision, replace(
         state,
         models=models,
@@ -93,6 +96,7 @@ def step(policy: Policy, snapshot: Snapshot, state: State) -> tuple[Decision, St
         recovering=recovering,
         limited=limited,
         dry_run=dry_run,
+        batch=batch,
     )
 
 

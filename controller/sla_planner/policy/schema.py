@@ -19,6 +19,7 @@ from sla_planner.policy.values import (
     ObjectName,
     PlainName,
     Price,
+    Priority,
     Replicas,
     ReplicasOrZero,
     Role,
@@ -113,6 +114,11 @@ class Objective(_Section):
     """The share of requests that must meet every limit, as `95%` or `0.95`."""
     window_s: Seconds = Field("1d", alias="window", validate_default=True)
     """The period over which that share is promised, from `10m` to `30d`. The error budget covers this period."""
+    priorities: tuple[Priority, ...] = Field(
+        default_factory=tuple, min_length=1, max_length=32, exclude_if=lambda given: not given
+    )
+    """The values of the `priority` label that it covers; the other requests are batch. By default, all but those that
+    the gateway may shed."""
 
     @property
     def limits_s(self) -> dict[str, float]:
@@ -291,6 +297,15 @@ class Schedule(_Section):
         return self
 
 
+class BatchWork(_Section):
+    backlog: _Text
+    """PromQL for the number of batch requests that have yet to be sent."""
+    deadline: TimeOfDay
+    """The time of day by which the whole backlog is due, such as `"06:00"`."""
+    time_zone: TimeZone = "UTC"
+    """An IANA name, such as `Europe/Berlin`."""
+
+
 class ScaleToZero(_Section):
     after_s: Seconds = Field("15m", alias="after", validate_default=True)
     """How long nothing must arrive before every component goes to zero."""
@@ -315,6 +330,8 @@ class Spec(_Section):
     """Limits on GPUs."""
     schedules: tuple[Schedule, ...] = Field((), max_length=64)
     """Weekly or dated windows, each with one of `minReplicas`, `expect` and `sleep`."""
+    batch: BatchWork | None = None
+    """Work to finish by a deadline: in spare capacity, and on added replicas where that is not enough."""
     scale_down_delay_s: Seconds | None = Field(None, alias="scaleDownDelay")
     """How long a replica must be unwanted before it goes. By default, a replay of history chooses this."""
     scale_to_zero: ScaleToZero | None = None

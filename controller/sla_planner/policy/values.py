@@ -124,6 +124,12 @@ def _parse_minimum(value: object) -> int:
     return _parse_count(value)
 
 
+def _parse_priority(value: object) -> int:
+    if not re.fullmatch("-?(0|[1-9][0-9]{0,17})", text := _text(value)):
+        raise ValueError(f"{quote(value)} is not a priority; write the whole number in the series' label, like 0 or 10")
+    return int(text)
+
+
 def _parse_number(value: object) -> float:
     if not re.fullmatch(_PLAIN_NUMBER, text := _text(value)):
         raise ValueError(f"{quote(value)} is not a number from 0 up; write it with no unit or currency, like 2 or 9.80")
@@ -194,6 +200,7 @@ Replicas = Annotated[int, _number(_parse_count, 1, _MAX_REPLICAS)]
 MinReplicas = Annotated[int, _number(_parse_minimum, 1, _MAX_REPLICAS)]
 ReplicasOrZero = Annotated[int, _number(_parse_count_or_zero, 0, _MAX_REPLICAS)]
 Gpus = Annotated[int, _number(_parse_count, 1, _MAX_GPUS)]
+Priority = Annotated[int, BeforeValidator(_parse_priority)]
 Weight = Annotated[float, _number(_parse_number, 0.001, 1000, whole=False)]
 Price = Annotated[float, _number(_parse_number, 0, _MAX_PRICE, whole=False)]
 

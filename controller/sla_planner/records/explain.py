@@ -150,6 +150,10 @@ def _traffic(record: Record) -> Iterator[_Row]:
     yield from _latencies(traffic, record.policy.spec.objective)
     if not isinstance(traffic.gateway_queue, Missing):
         yield "Gateway queue", _reading(traffic.gateway_queue, "{} requests")
+    if readings.batch:
+        yield "Batch", _reading(readings.batch.started_per_s, "{} requests/s besides")
+    if readings.backlog is not None:
+        yield "Backlog", _reading(readings.backlog, "{} batch requests")
     for doubt in readings.doubts:
         yield "Doubt", _cause(doubt)
     if record.snapshot.gpu_allowance is not None:

@@ -142,6 +142,8 @@ def run_planner(
         timeline.add_period(index, period, setup.objective.attainment)
         reader.add(counters.scrape(now_s))
         readings = nothing_read(setup.workloads, _OUTAGE, fleet.interval_s) if index in outage else reader.read(now_s)
+        if fleet.dispatcher:
+            readings = replace(readings, backlog=float(len(fleet.dispatcher.backlog)))
         workloads: dict[WorkloadId, Workload | Missing] = {
             key: Workload(
                 desired=desired[key],
@@ -155,6 +157,8 @@ def run_planner(
         }
         decision, state = planning.step(policy, Snapshot(now_s, readings, workloads), state)
         timeline.add_decision(index, decision)
+        if fleet.dispatcher:
+            fleet.dispatcher.spare_tokens_per_s = decision.spare_tokens_per_s or 0.0
         return decision.targets
 
     outcome = run(setup, fleet, start, decide)

@@ -13,13 +13,13 @@ from sla_planner.telemetry.attribution.workers import ConditionTimer, Freshness,
 from sla_planner.telemetry.engines import GROWTHS, OUTCOMES, Engine, Measure
 from sla_planner.telemetry.prometheus.client import Querier
 from sla_planner.telemetry.queries import custom as own_queries
-from sla_planner.telemetry.queries.custom import Answers
+from sla_planner.telemetry.queries.custom import BACKLOG, Answers
 from sla_planner.telemetry.queries.rounds import QueryOptions, Samples, fetch, partial_response
 from sla_planner.telemetry.readings.demand import sequences_per_request
 from sla_planner.telemetry.readings.scrapes import RateWindow
 from sla_planner.telemetry.readings.source import Source, positive
 from sla_planner.telemetry.readings.traffic import in_flight, read_sources
-from sla_planner.words import duration, number
+from sla_planner.words import duration, listed, number
 
 # What describes the requests. Workers are asked for it only when no frontend measures all of the traffic.
 _OF_ANSWERS = {Measure.OUTPUT_TOKENS, Measure.FINISHED_TOKENS, Measure.ITL, Measure.STEPS}
@@ -35,6 +35,9 @@ _OF_SEQUENCES = {Measure.SEQUENCES, Measure.COMPLETIONS, Measure.LIVE_TOKENS, Me
 # not scraped, or requests come under another model's name.
 _UNSEEN_TRAFFIC_RATIO = 1.6
 _HEALTH_CHECKS_PER_S = 1.0  # requests that reach the workers directly, and are no sign of either
+_SCRAPE_SKEW = 0.1  # the share by which two counts of the same requests differ, as they are taken at different moments
+
+_Read = tuple[Samples, Freshness, Source]
 
 
 @dataclass
@@ -100,6 +103,8 @@ def _frontend_suffices(policy: PolicySamples, times: Sequence[float]) -> bool:
     frontend = policy.frontend
     if any(key.variant for key in policy.workers):  # each variant's own requests are read from its pods
         return False
+    if policy.subject.policy.spec.objective.priorities:  # only the workers may have them
+        return False
     if not frontend.cells.keys() >= _NEEDED_OF_FRONTEND | ({Measure.DURATION} - frontend.means_only):
         return False
     if any(spec.partial for engine in frontend.owned.by_engine for spec in engine.measures.values()):
@@ -136,10 +141,12 @@ def readings_at(policy: PolicySamples, time_s: float, timer: ConditionTimer) -> 
     frontend = policy.frontend.source(time_s, at_frontend.fresh) if at_frontend.fresh else None
     freshness = {key: _worker_freshness(policy, key, time_s, timer) for key in policy.workers}
     workers = {key: _worker(policy, key, freshness[key], time_s) for key in policy.workers}
+    of_workers = [(policy.workers[key], freshness[key], source) for key, source in workers.items()]
+    unknown = _mark_batch(policy, [(policy.frontend, at_frontend, frontend)] if frontend else [], of_workers, time_s)
     read = read_sources(frontend, workers, window.length_s)
     traffic = read.traffic
     doubts = _query_doubts(policy) + [one.doubt for one in freshness.values() if one.doubt]
-    notes = [one.note for one in freshness.values() if one.note]
+    notes = [one.note for one in freshness.values() if one.note] + unknown
     if (None, Signal.ARRIVALS) not in answers:
         if at_frontend.doubt:
             # An ambiguous frontend is only a note if the workers measure every limit themselves.
@@ -152,7 +159,7 @@ def readings_at(policy: PolicySamples, time_s: float, timer: ConditionTimer) -> 
                 Cause(Reason.RECOVERING, f"the samples cover only part of the last {duration(window.length_s)}")
             )
         # Workers and frontend are scraped at different moments, so they disagree for a while after each sharp drop.
-        elif (finished := _unseen_traffic(workers, traffic)) and timer.held_s("unseen", time_s) > window.range_s:
+        elif (finished := _unseen_traffic(workers, read)) and timer.held_s("unseen", time_s) > window.range_s:
             detail = f"the workers finish {number(finished)} requests a second, far more than the frontend counts"
             doubts.append(Cause(Reason.CONTRADICTORY_DATA, detail))
             traffic = replace(traffic, arrivals_per_s=finished)
@@ -161,7 +168,30 @@ def readings_at(policy: PolicySamples, time_s: float, timer: ConditionTimer) -> 
     traffic = own_queries.with_own_traffic(traffic, answers, time_s)
     engines = {key: own_queries.with_own_engine(one, key, answers, time_s) for key, one in read.engines.items()}
     by_pod = _in_flight_by_pod(policy, workers) if policy.live else {}
-    return Readings(window.length_s, traffic, engines, tuple(dict.fromkeys(doubts)), tuple(notes)), by_pod
+    backlog = answers[None, BACKLOG].amount(time_s) if (None, BACKLOG) in answers else None
+    distinct = tuple(dict.fromkeys(doubts))
+    return Readings(window.length_s, traffic, engines, distinct, tuple(notes), read.batch, backlog), by_pod
+
+
+def _mark_batch(policy: PolicySamples, frontends: list[_Read], workers: list[_Read], time_s: float) -> list[Cause]:
+    """Give the frontend its batch part if it has priorities, and else the workers. In any doubt nothing is batch."""
+    spec, covered = policy.subject.policy.spec, set(policy.subject.policy.spec.objective.priorities)
+    ranked = frontends if frontends and policy.frontend.priorities(time_s) else workers
+    seen = {priority for samples, *_ in ranked for priority in samples.priorities(time_s)}
+    if absent := sorted(covered - seen):
+        found = f"found {listed(map(str, sorted(seen)))}" if seen else "none has a priority"
+        detail = f"spec.objective.priorities: no series has the priority {listed(map(str, absent))}; {found}"
+        return [Cause(Reason.PRIORITY_NOT_FOUND, detail)] if any(read.fresh for _, read, _ in ranked) else []
+    for samples, read, source in ranked if seen else ():
+        ranking = next((engine.priorities for engine in source.engines if engine.priorities), None)
+        if not ranking or ranking.shed_below is None:  # it is not known whether high or low values go first
+            batch = seen.difference(covered or seen)
+        elif covered or not (spec.queries or ranking.label in samples.owned.selector):
+            batch = {priority for priority in seen if priority < min(covered, default=ranking.shed_below)}
+        else:
+            continue  # a policy's own queries or selector have chosen its requests already
+        source.batch = samples.part(batch, time_s, read.fresh) if batch else None
+    return []
 
 
 def _in_flight_by_pod(policy: PolicySamples, workers: Mapping[WorkloadId, Source]) -> dict[str, float]:
@@ -230,8 +260,9 @@ def _has_latencies(traffic: Traffic, objective: Objective) -> bool:
     return not any(isinstance(one, Missing) and one.reason is not Reason.IDLE for one in latencies)
 
 
-def _unseen_traffic(workers: Mapping[WorkloadId, Source], traffic: Traffic) -> float | None:
-    """The rate at which the workers finish requests, if it is far above what the frontend counts."""
+def _unseen_traffic(workers: Mapping[WorkloadId, Source], read: Readings) -> float | None:
+    """The rate at which the workers finish requests other than batch, if it is far above what the frontend counts."""
+    traffic, batch = read.traffic, read.batch.finished_per_s if read.batch else 0.0
     seen = [rate for rate in (traffic.arrivals_per_s, traffic.completions_per_s) if isinstance(rate, float)]
     finished: dict[Role, float] = {}
     for key, source in workers.items():
@@ -239,12 +270,12 @@ def _unseen_traffic(workers: Mapping[WorkloadId, Source], traffic: Traffic) -> f
             finished[key.role] = finished.get(key.role, 0.0) + rate
     if not (traffic.counted_at_frontend and seen and finished):
         return None
-    least = min(finished.values())
-    return least if least - _UNSEEN_TRAFFIC_RATIO * max(seen) > _HEALTH_CHECKS_PER_S else None
+    least, slack = min(finished.values()) - batch, _HEALTH_CHECKS_PER_S + _SCRAPE_SKEW * batch
+    return least if least - _UNSEEN_TRAFFIC_RATIO * max(seen) > slack else None
 
 
 def _query_doubts(policy: PolicySamples) -> list[Cause]:
-    replies = [answer.reply for answer in policy.answers.values()]
+    replies = [answer.reply for answer in policy.answers.values() if answer.signal != BACKLOG]
     failures = [error.cause for samples in policy.samples for error in samples.failures.values()]
     failures += [reply for reply in replies if isinstance(reply, Missing)]
     gaps = [gap for samples in policy.samples for gap in samples.gaps]

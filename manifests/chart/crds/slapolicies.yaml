@@ -111,6 +111,15 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^\s*(?:(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)\s*(?:[mM]?[sS]|sec|min|[mhdw])\s*)+$')
                       message: write a duration like 30s, 5m or 1h30m
+                  priorities:
+                    description: 'The values of the `priority` label that it covers; the other requests are batch. By default, all but those that
+
+                      the gateway may shed.'
+                    type: array
+                    minItems: 1
+                    maxItems: 32
+                    items:
+                      type: integer
                 x-kubernetes-validations:
                 - rule: has(self.ttft) || has(self.itl) || has(self.e2e)
                   message: give at least one of ttft, itl and e2e
@@ -1065,6 +1074,30 @@ spec:
                   - rule: has(self.date) || !has(self.endDate)
                     message: it needs a date
                     fieldPath: .endDate
+              batch:
+                description: 'Work to finish by a deadline: in spare capacity, and on added replicas where that is not enough.'
+                type: object
+                required:
+                - backlog
+                - deadline
+                properties:
+                  backlog:
+                    description: PromQL for the number of batch requests that have yet to be sent.
+                    type: string
+                    minLength: 1
+                    maxLength: 8192
+                  deadline:
+                    description: The time of day by which the whole backlog is due, such as `"06:00"`.
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([01]?[0-9]|2[0-3]):([0-5][0-9])(?::00)?$')
+                      message: write a time of day like "08:30"
+                  timeZone:
+                    description: An IANA name, such as `Europe/Berlin`.
+                    type: string
+                    default: UTC
+                    maxLength: 64
               scaleDownDelay:
                 description: How long a replica must be unwanted before it goes. By default, a replay of history chooses this.
                 type: string

@@ -237,6 +237,16 @@ groups:
           description: Even an idle replica misses it, so the planner sizes for throughput instead.
           runbook_url: docs/runbooks.md#slaplannerobjectiveunreachable
 
+      - alert: SLAPlannerDeadlineAtRisk
+        expr: max by (policy_namespace, policy) (sla_planner_note{reason="DeadlineAtRisk"}) == 1
+        for: 10m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy_namespace }}/{{ $labels.policy }} may not finish its batch backlog in time."
+          description: Its DeadlineAtRisk Event says why.
+          runbook_url: docs/runbooks.md#slaplannerdeadlineatrisk
+
       - alert: SLAPlannerSpillingOver
         expr: max by (policy_namespace, policy, component) (sla_planner_variant_reason{reason="SpillOver"}) == 1
         for: 1h

@@ -172,7 +172,7 @@ def test_the_setting_that_turns_a_missing_signal_on_is_named(stage):
     assert no_gauges.detail.endswith(
         "num_requests_waiting has no series; set enable_iter_perf_stats: true on the engine"
     )
-    assert "set return_perf_metrics: true" in stage.read(subject(aggregated=["b-1"])).traffic.arrivals_per_s.detail
+    assert "set return_perf_metrics: true" in stage.read(subject("b", aggregated=["b-1"])).traffic.arrivals_per_s.detail
     (doubt,) = stage.read(subject(namespace="other", spec={"engine": "sglang"}, aggregated=["c-1"])).doubts
     assert doubt.detail.endswith("SGLang needs --enable-metrics")
     doubt, *_ = stage.read(subject(aggregated=["d-1"])).doubts

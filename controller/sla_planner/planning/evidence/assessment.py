@@ -12,6 +12,7 @@ from sla_planner.planning.evidence.replicas import RequestCounts, WorkloadEviden
 from sla_planner.planning.reasons import Reason
 from sla_planner.planning.snapshot import (
     NO_REQUESTS,
+    Batch,
     Cause,
     EngineReadings,
     Histogram,
@@ -29,7 +30,7 @@ from sla_planner.words import listed
 _LARGEST = 1e10  # above any real rate, length, latency or capacity, and far from overflow when squared
 _UNREAD = "the component was not read"
 
-_Group = TypeVar("_Group", Traffic, EngineReadings, ReplicaReadings)
+_Group = TypeVar("_Group", Batch, Traffic, EngineReadings, ReplicaReadings)
 
 
 class Grade(Enum):
@@ -154,6 +155,8 @@ def assess(
     gap_s = readings.window_s if state.time_s is None else time_s - state.time_s
     elapsed_s = min(max(gap_s, 0.0), 2 * readings.window_s)  # a longer pause was not measured
     growth = 0.0 if state.in_flight is None else running + queued - state.in_flight
+    if batch := readings.batch:
+        growth -= (batch.started_per_s - batch.finished_per_s) * elapsed_s
     requests = RequestCounts.of(traffic, elapsed_s, growth)
     keep = 1 - average_weight(elapsed_s, constants.AVERAGE_S + constants.LONG_REQUEST * lifetime_s)
     recent = (
@@ -206,7 +209,11 @@ def _is_unexplained(queued: float, running: float, snapshot: Snapshot) -> bool:
 
 def _shows_output(readings: Readings) -> bool:
     tokens = any(known(engine.tokens_per_s) for key, engine in readings.engines.items() if key.role is not Role.PREFILL)
-    return tokens or readings.traffic.completions_per_s != 0 or isinstance(readings.traffic.itl_s, Histogram)
+    return tokens or _finishes(readings) or isinstance(readings.traffic.itl_s, Histogram)
+
+
+def _finishes(readings: Readings) -> bool:
+    return readings.traffic.completions_per_s != 0 or bool(readings.batch and readings.batch.finished_per_s)
 
 
 def _contradiction(readings: Readings, in_flight: float, lifetime_s: float, silent_s: float) -> Cause | None:
@@ -217,7 +224,8 @@ def _contradiction(readings: Readings, in_flight: float, lifetime_s: float, sile
         return Cause(Reason.ENGINE_STUCK, f"{in_flight:.0f} requests in flight and no output for {silent_s:.0f} s")
     running = sum(known(engine.running) or 0.0 for engine in decoding)
     due = running * min(readings.window_s / lifetime_s, 1) if lifetime_s else 0.0
-    if due > constants.ENOUGH_REQUESTS and readings.traffic.arrivals_per_s == readings.traffic.completions_per_s == 0:
+    arrives = readings.traffic.arrivals_per_s != 0 or (readings.batch and readings.batch.started_per_s)
+    if due > constants.ENOUGH_REQUESTS and not (arrives or _finishes(readings)):
         detail = f"the engines run {running:.0f} requests, but none is seen to arrive or finish"
         return Cause(Reason.CONTRADICTORY_DATA, detail)
     return None
@@ -231,9 +239,10 @@ def validated(policy: Policy, snapshot: Snapshot) -> Snapshot:
         for key in keys
     }
     window_s = readings.window_s if NEGLIGIBLE < readings.window_s < _LARGEST else 1.0
+    batch = readings.batch if readings.batch and _checked(readings.batch) == readings.batch else None
     return replace(
         snapshot,
-        readings=replace(readings, window_s=window_s, traffic=_checked(readings.traffic), engines=engines),
+        readings=replace(readings, window_s=window_s, traffic=_checked(readings.traffic), engines=engines, batch=batch),
         workloads={key: snapshot.workloads.get(key) or Missing(Reason.TARGET_NOT_FOUND, _UNREAD) for key in keys},
     )
 

@@ -9,7 +9,18 @@ from sla_planner.planning import constants
 from sla_planner.planning.arrays import NEGLIGIBLE, TINY, Array, average_weight
 from sla_planner.planning.decision import LATENCIES, Latency
 from sla_planner.planning.evidence.assessment import Evidence, Grade
-from sla_planner.planning.latency.forms import KV_READS, OUTPUT, DecodeForm, Form, PrefillForm, PromptLengths, mix_of
+from sla_planner.planning.latency.forms import (
+    KV_READS,
+    LOAD_COLUMNS,
+    OUTPUT,
+    PROMPT,
+    REQUESTS,
+    DecodeForm,
+    Form,
+    PrefillForm,
+    PromptLengths,
+    mix_of,
+)
 from sla_planner.planning.latency.objective import (
     NO_LIMIT_S,
     AnswerForm,
@@ -23,8 +34,8 @@ from sla_planner.planning.latency.regression import TIME, Regression
 from sla_planner.planning.snapshot import Histogram, Snapshot, Traffic, Workload, known
 from sla_planner.policy import Objective, Policy, Role, WorkloadId
 
-_FEW_REQUESTS = 3  # a window's mix counts as if this many requests of the usual mix had come with it
 _MIN_KV_USAGE = 0.02  # below this, usage is mostly rounding to whole blocks and says little about the cache's size
+_NO_LOAD = np.zeros(LOAD_COLUMNS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,20 +92,26 @@ class LatencyState:
 
 
 def learn(
-    policy: Policy, snapshot: Snapshot, evidence: Evidence, state: LatencyState, limits: LatencyLimits | None = None
+    policy: Policy,
+    snapshot: Snapshot,
+    evidence: Evidence,
+    state: LatencyState,
+    limits: LatencyLimits | None = None,
+    batch: Array = _NO_LOAD,
 ) -> tuple[Window, LatencyState]:
-    """A variant is given the `limits` of the whole."""
+    """A variant is given the `limits` of the whole. The `batch` load slows the replicas, but is not in the window."""
     traffic, objective = snapshot.readings.traffic, policy.spec.objective
-    measured, load, state = _with_mix(traffic, evidence.elapsed_s, objective, state)
+    measured, load, state = _with_mix(traffic, batch, evidence.elapsed_s, objective, state)
     limits = limits or _limits(objective, state)
     shares, buckets = _misses(traffic, objective, limits, evidence, state)
     misses, hardware = blamed(shares), dict(state.hardware)
+    arrivals = None if load is None else float(load[REQUESTS] + batch[REQUESTS])
     for key, workload in snapshot.workloads.items():
         if isinstance(workload, Workload):
             learned = _for_template(key, workload.template, limits, hardware.get(key), state.profiled)
-            learned = _with_carried_load(learned, evidence, key, known(traffic.arrivals_per_s), state.decode_load)
+            learned = _with_carried_load(learned, evidence, key, arrivals, state.decode_load)
             if evidence.grade is Grade.SOUND and evidence.workloads[key].steady and measured is not None:
-                learned = _with_samples(key, snapshot, evidence, misses, measured, state, learned)
+                learned = _with_samples(key, snapshot, evidence, misses, measured, batch, state, learned)
             hardware[key] = learned
     return Window(load, misses, judged(shares, objective), limits), replace(state, hardware=hardware, buckets=buckets)
 
@@ -125,7 +142,7 @@ def _fits(state: LatencyState, latency: Latency) -> list[Array]:
 
 
 def _with_mix(
-    traffic: Traffic, elapsed_s: float, objective: Objective, state: LatencyState
+    traffic: Traffic, batch: Array, elapsed_s: float, objective: Objective, state: LatencyState
 ) -> tuple[Array | None, Array | None, LatencyState]:
     """Also returns the mix of the requests that finished in the window, and the load that arrived in it."""
     measured, latest, mix, total, lengths = None, state.mix, state.mix, state.mix_weight, state.lengths
@@ -139,7 +156,8 @@ def _with_mix(
             1 - min(average_weight(elapsed_s, constants.AVERAGE_S), count / constants.ENOUGH_REQUESTS)
         )
         weight = count / total
-        latest = measured if mix is None else mix + (measured - mix) * count / (count + _FEW_REQUESTS)
+        # A window's mix counts as if a few requests of the usual mix had come with it.
+        latest = measured if mix is None else mix + (measured - mix) * count / (count + constants.FEW_REQUESTS)
         mix = measured if mix is None else mix + weight * (measured - mix)
         lengths = lengths.blended(seen, weight) if len(seen.shares) == len(lengths.shares) else seen
         if objective.e2e_s < math.inf:
@@ -150,7 +168,7 @@ def _with_mix(
     load, decode_load, arrivals = None, state.decode_load, known(traffic.arrivals_per_s)
     if latest is not None and arrivals is not None:
         load, admitted = arrivals * latest, max(arrivals - (known(traffic.refused_per_s) or 0.0), 0.0) * latest
-        weight = average_weight(elapsed_s, lifetime_s)
+        admitted, weight = admitted + batch, average_weight(elapsed_s, lifetime_s)
         decode_load = admitted if decode_load is None else decode_load + weight * (admitted - decode_load)
     state = replace(state, mix=mix, mix_weight=total, lengths=lengths, lifetime_s=lifetime_s, decode_load=decode_load)
     return measured, load, state
@@ -210,6 +228,7 @@ def _with_samples(
     evidence: Evidence,
     misses: dict[Latency, MissShare],
     mix: Array,
+    batch: Array,
     state: LatencyState,
     learned: LearnedHardware,
 ) -> LearnedHardware:
@@ -232,7 +251,9 @@ def _with_samples(
             continue
         load = learned.carried_load if latency == "itl" and (all_calm or not calm) else None
         if load is None:
-            load = mix * count / evidence.elapsed_s / own.ready
+            # TTFT includes a request's own prefill, so there batch counts as more requests of the same lengths.
+            besides = mix * batch[PROMPT] / mix[PROMPT] if latency == "ttft" else batch
+            load = (mix * count / evidence.elapsed_s + besides) / own.ready
         # When answers get longer, the batch grows before the finished requests show it, and the load is understated.
         explained = float(load[OUTPUT]) * histogram.mean * own.ready + constants.ENOUGH_REQUESTS
         if load[OUTPUT] > NEGLIGIBLE and (

@@ -63,6 +63,11 @@ class Knee:
         shares: Array = (self.floor - 1) * np.expm1(-(np.clip(loads / self.knee, TINY, 1 / math.sqrt(TINY)) ** power))
         return shares
 
+    def load_at(self, share: float, replicas: Array) -> Array:
+        """The load at which this share misses for want of replicas."""
+        load: Array = self.knee * (-math.log1p(-share)) ** ((1 + self.pooling / replicas) / self.steepness)
+        return load
+
     def safe_load(self, budget: float) -> float:
         """The load at which a large fleet misses the `budget` for want of replicas, or a part of a higher floor."""
         return float(self.knee * (-math.log1p(-max(budget, constants.SPENDS[0] * self.floor))) ** (1 / self.steepness))

@@ -38,6 +38,7 @@ class SizingInput:
     fallback: Cause | None
     scheduled: dict[Role, int]  # the minimums that schedules set
     costs: dict[WorkloadId, float]  # of a replica, in GPUs of the policy's mean price
+    batch_history: History
 
     @property
     def budget(self) -> float:
@@ -126,7 +127,9 @@ def _components(now: SizingInput) -> list[ReplayInput]:
             since_s = now.latency.hardware[key].since_s if usable else math.inf
             fewest, delay_s = spec.components[role].min_replicas, spec.scale_down_delay_s
             horizon_s, cost = now.horizon_s(key), now.costs[key]
-            components.append(ReplayInput(role, curve, fleet, horizon_s, since_s, cost, fewest, delay_s))
+            components.append(
+                ReplayInput(role, curve, fleet, horizon_s, since_s, cost, fewest, delay_s, now.batch_history)
+            )
     return components
 
 

@@ -32,6 +32,7 @@ class ReplayInput:
     cost: float  # of a replica
     fewest: int
     delay_s: float | None  # the policy's scaleDownDelay, which takes the place of a chosen hold
+    batch: History | None = None  # the load that the replicas carried besides
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,11 @@ class Replay:
         ready, judged, missed = history.served(component.role, self._times_s)
         counted, modelled = self._times_s > component.since_s, loads[recent] @ model.work / model.capacity_per_s
         served = ready, judged * counted, missed * counted
-        self.knee = fitted_knee(model, component.fleet, modelled, served, self._budget)
+        carried = modelled
+        if component.batch and component.batch.chunks:
+            batch_s, batch = component.batch.loads()
+            carried = modelled + np.interp(self._times_s, batch_s, batch @ model.work / model.capacity_per_s, left=0)
+        self.knee = fitted_knee(model, component.fleet, carried, served, self._budget)
         self._saturating = modelled / self.knee.capacity
         self._weights = model.work / (model.capacity_per_s * self.knee.capacity * self.knee.safe_load(self._budget))
 

@@ -132,6 +132,8 @@ class Period:
     gauges: dict[WorkloadId, Gauges]
     cached_share: float = 0.0
     variants: dict[WorkloadId, tuple[float, Finished]] = field(default_factory=dict)  # each one's own completions
+    batch: "Period | None" = None  # the same of the batch requests, which the other fields leave out, but for gauges
+    shed: float = 0.0  # of the arrivals
 
     def misses(self, objective: Objective) -> float:
         return self.completions * self.finished.miss_share(objective)
@@ -142,6 +144,7 @@ class Counters:
 
     def __init__(self, hardware: Mapping[WorkloadId, Hardware]) -> None:
         self._frontend: dict[Measure, Any] = {Measure.ARRIVALS: 0.0, Measure.COMPLETIONS: 0.0}
+        self._batch: dict[Measure, Any] = {}
         zeros = dict.fromkeys((Measure.CACHE_HITS, Measure.CACHE_LOOKUPS, *_GAUGES), 0.0)
         self._workloads: dict[WorkloadId, dict[Measure, Any]] = {
             key: zeros | {Measure.KV_TOKENS: each.kv_capacity_tokens, Measure.BATCH_LIMIT: each.batch_limit}
@@ -151,6 +154,14 @@ class Counters:
     def count(self, period: Period) -> None:
         self._frontend[Measure.ARRIVALS] += period.arrivals
         _observe(self._frontend, period.finished, period.completions)
+        if batch := period.batch:  # as llm-d counts them
+            self._frontend[Measure.ARRIVALS] += batch.arrivals
+            counts = (Measure.ARRIVALS, batch.arrivals), (Measure.DISPATCHES, batch.arrivals - batch.shed)
+            for measure, count in (*counts, (Measure.REFUSED, batch.shed)):
+                self._batch[measure] = self._batch.get(measure, 0.0) + count
+            self._frontend[Measure.REFUSED] = self._batch[Measure.REFUSED]
+            for page in (self._frontend, self._batch):
+                _observe(page, batch.finished, batch.completions)
         prompt_tokens = period.arrivals * period.mean_input_tokens
         for key, page in self._workloads.items():
             page.update(zip(_GAUGES, period.gauges[key], strict=False))
@@ -161,7 +172,8 @@ class Counters:
             self._workloads[key][Measure.BACKLOG_GROWTH] = period.gauges[key].running + period.gauges[key].waiting
 
     def scrape(self, time_s: float) -> Scrape:
-        return Scrape(time_s, dict(self._frontend), {key: dict(page) for key, page in self._workloads.items()})
+        workloads = {key: dict(page) for key, page in self._workloads.items()}
+        return Scrape(time_s, dict(self._frontend), workloads, dict(self._batch))
 
 
 def _observe(page: dict[Measure, Any], finished: Finished, completions: float) -> None:

@@ -17,6 +17,7 @@ from sla_planner.simulation.fleet.interface import PASS_TOKENS, Finished, Gauges
 from sla_planner.simulation.traffic.demand import Request, Trace
 
 FOREVER_S = 1e12  # long enough for any queue to drain
+_SATURATED_QUEUE, _SATURATED_KV = 5, 0.8  # for a replica; llm-d's defaults, at which it sheds
 
 
 class Replica:
@@ -244,6 +245,11 @@ class Pipeline:
         for workload, count in ready.items():
             self.pools[workload.role].resize(workload, count)
 
+    @property
+    def saturated(self) -> bool:
+        gauges = ((pool.gauges(key), len(pool.ready)) for pool in self.pools.values() for key in pool.hardware)
+        return any(one.waiting >= _SATURATED_QUEUE * ready or one.kv_usage >= _SATURATED_KV for one, ready in gauges)
+
     def serve(self, requests: list[Request], until_s: float, slowdown: float = 1.0) -> list[Request]:
         """Take the requests that arrive by `until_s`, oldest first, and return those that finish by then."""
         if Role.AGGREGATED in self.pools:
@@ -255,6 +261,34 @@ class Pipeline:
         return self.pools[Role.DECODE].serve(prefilled, until_s, slowdown)
 
 
+class Dispatcher:
+    """Sends a backlog of batch requests, oldest first and evenly spaced. One that the gateway sheds is sent again."""
+
+    def __init__(self, submitted: Trace, tokens_per_s: float | None = None) -> None:
+        """Without a rate of its own, it keeps to `spare_tokens_per_s`."""
+        self.submitted, self._tokens_per_s = submitted, tokens_per_s
+        self.spare_tokens_per_s = 0.0
+        self.backlog: deque[Request] = deque()
+        self.sent: dict[Request, None] = {}  # in order
+        self._owed_tokens = 0.0  # that the last request took beyond its interval's allowance
+
+    def send(self, start_s: float, end_s: float, shedding: bool) -> tuple[list[Request], int]:
+        """The requests that reach the engines, and the number that are shed."""
+        rate = self.spare_tokens_per_s if self._tokens_per_s is None else self._tokens_per_s
+        allowed, requests = rate * (end_s - start_s), []
+        while self.backlog and self._owed_tokens < allowed:
+            requests.append(request := self.backlog.popleft())
+            request.arrival_s = request.queued_s = start_s + self._owed_tokens / rate
+            self._owed_tokens += request.input_tokens + request.output_tokens
+        self._owed_tokens = max(self._owed_tokens - allowed, 0.0)
+        self.backlog += self.submitted.requests(start_s, end_s)
+        if shedding:
+            self.backlog.extendleft(reversed(requests))
+            return [], len(requests)
+        self.sent |= dict.fromkeys(requests)
+        return requests, 0
+
+
 @dataclass
 class RequestFleet:
     trace: Trace
@@ -263,6 +297,7 @@ class RequestFleet:
     router: Router = Router.ROUND_ROBIN
     slowdown: Callable[[float], float] = lambda time_s: 1.0
     overhead_s: float = 0.0  # the part of TTFT that keeps no replica busy
+    dispatcher: Dispatcher | None = None
 
     def __post_init__(self) -> None:
         self.routing = "round robin" if self.router == Router.ROUND_ROBIN else "to the least loaded replica"
@@ -278,8 +313,14 @@ class RequestFleet:
             pipeline.resize(ready)
             requests = self.trace.requests(start_s, end_s)
             last = index + 1 == self.intervals
-            finished = pipeline.serve(requests, FOREVER_S if last else end_s, self.slowdown(end_s))
+            sent, shed = self.dispatcher.send(start_s, end_s, pipeline.saturated) if self.dispatcher else ([], 0)
+            routed = sorted(requests + sent, key=attrgetter("arrival_s")) if sent else requests
+            finished, batch = pipeline.serve(routed, FOREVER_S if last else end_s, self.slowdown(end_s)), None
             served_by = {key: [request for request in finished if key in request.variants] for key in variants}
+            if self.dispatcher:
+                done = [request for request in finished if request in self.dispatcher.sent]
+                finished = [request for request in finished if request not in self.dispatcher.sent]
+                batch = Period(len(sent) + shed, len(done), Finished.of(done, self.overhead_s), 0, 0, {}, shed=shed)
             yield Period(
                 arrivals=len(requests),
                 completions=len(finished),
@@ -288,4 +329,5 @@ class RequestFleet:
                 mean_output_tokens=self._output_tokens[index],
                 gauges={key: pipeline.pools[key.role].gauges(key) for key in self.hardware},
                 variants={key: (len(own), Finished.of(own, self.overhead_s)) for key, own in served_by.items()},
+                batch=batch,
             )

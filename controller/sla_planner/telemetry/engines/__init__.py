@@ -148,6 +148,12 @@ class _Adapters(_Model):
     label: _Label
 
 
+class _Priorities(_Model):
+    label: _Label
+    shed_below: int | None = None  # the lowest priority that it never sheds, if it has one
+    gauge_totals: bool = False  # a gauge's series without the label is the total of those with it
+
+
 class Engine(_Model):
     """One serving engine, frontend or gateway."""
 
@@ -171,6 +177,7 @@ class Engine(_Model):
     repeat_labels: tuple[_Label, ...] = Field((), description="Series that differ only in these count once.")
     stage_label: _Label | None = Field(None, description="The pipeline stage. Only stage 0 counts.")
     adapters: _Adapters | None = Field(None, description="A `metric` whose `label` lists the LoRA adapters in use.")
+    priorities: _Priorities | None = Field(None, description="The `label` that holds a request's priority.")
     measures: dict[Measure, MeasureSpec] = Field(description="Where each measure is found.")
 
     # Each is loaded once, and is a key of many dictionaries.

@@ -6,6 +6,8 @@ verifiedOn: copies of the source whose versions are unknown
 precedence: 80
 prefixes: [llm_d_epp_, llm_d_router_epp_, inference_objective_, inference_model_, inference_extension_]
 presence: [request_total, flow_control_queue_size, request_error_total]
+# Older versions have the label on only some of these metrics.
+priorities: {label: priority, shedBelow: 0}
 measures:
   dispatches: request_total
   # A request that finds no endpoint, or is shed, is counted nowhere else.

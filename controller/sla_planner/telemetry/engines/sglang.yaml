@@ -10,22 +10,23 @@ decodeWaitsForPrefill: true
 rankLabels: [dp_rank, worker_id]
 repeatLabels: [pp_rank, tp_rank, moe_ep_rank]
 stageLabel: pp_rank
+# With --enable-priority-scheduling. Another flag decides whether high or low values go first.
+priorities: {label: priority, gaugeTotals: true}
 measures:
-  # With priorities on, the series with no priority is the total.
-  running: num_running_reqs{priority=""}
+  running: num_running_reqs
   # The bootstrap and transfer queues wait for the other component, so they are in flight but not waiting.
   waiting:
-    metrics: ['num_queue_reqs{priority=""}', 'num_decode_prealloc_queue_reqs{priority=""}']
+    metrics: [num_queue_reqs, num_decode_prealloc_queue_reqs]
     add: true
   backlogGrowth:
     metrics:
-      - num_running_reqs{priority=""}
-      - num_queue_reqs{priority=""}
-      - num_prefill_bootstrap_queue_reqs{priority=""}
-      - num_prefill_prealloc_queue_reqs{priority=""}
-      - num_prefill_inflight_queue_reqs{priority=""}
-      - num_decode_prealloc_queue_reqs{priority=""}
-      - num_decode_transfer_queue_reqs{priority=""}
+      - num_running_reqs
+      - num_queue_reqs
+      - num_prefill_bootstrap_queue_reqs
+      - num_prefill_prealloc_queue_reqs
+      - num_prefill_inflight_queue_reqs
+      - num_decode_prealloc_queue_reqs
+      - num_decode_transfer_queue_reqs
     add: true
   kvUsage: token_usage
   kvTokens: max_total_num_tokens

@@ -45,6 +45,7 @@ FIELDS = {
     Signal.KV_USAGE: "kv_usage",
 }
 HISTOGRAM_SIGNALS = (Signal.INPUT_TOKENS, Signal.OUTPUT_TOKENS, Signal.TTFT, Signal.ITL, Signal.E2E)  # or bare means
+BACKLOG = "backlog"  # it is asked like a signal, but says nothing of the traffic
 _SHARES = (Signal.CACHED_SHARE, Signal.KV_USAGE)
 _WINDOW = re.compile(r"\$(window|__rate_interval)\b")
 _NAMES_LOOKBACK_S = 3600.0
@@ -164,7 +165,7 @@ def _label(name: str) -> str:
 
 @dataclass(frozen=True)
 class QueryAnswer:
-    signal: Signal
+    signal: str
     field_path: str
     promql: str
     reply: Reply | Missing
@@ -210,7 +211,7 @@ class QueryAnswer:
         return Buckets(map(dict, by_labels.values()), self.field_path)
 
 
-Answers: TypeAlias = Mapping[tuple[WorkloadId | None, Signal], QueryAnswer]
+Answers: TypeAlias = Mapping[tuple[WorkloadId | None, str], QueryAnswer]
 
 
 def has_queries(policy: Policy) -> bool:
@@ -267,7 +268,7 @@ def with_own_traffic(traffic: Traffic, answers: Answers, time_s: float) -> Traff
 
 
 def with_own_engine(engine: EngineReadings, key: WorkloadId, answers: Answers, time_s: float) -> EngineReadings:
-    own = {FIELDS[signal]: answer.amount(time_s) for (owner, signal), answer in answers.items() if owner == key}
+    own = {name: answer.amount(time_s) for signal, name in FIELDS.items() if (answer := answers.get((key, signal)))}
     return replace(engine, replicas=(), **own) if own else engine  # type: ignore[arg-type]
 
 
@@ -276,7 +277,9 @@ def shows_requests(answers: Answers, time_s: float) -> bool:
     return any(positive(answer.amount(time_s)) for answer in answers.values() if answer.signal in counts)
 
 
-def _queries(policy: Policy) -> Iterator[tuple[WorkloadId | None, Signal, str, str]]:
+def _queries(policy: Policy) -> Iterator[tuple[WorkloadId | None, str, str, str]]:
+    if policy.spec.batch:
+        yield None, BACKLOG, "spec.batch.backlog", policy.spec.batch.backlog
     for signal, promql in policy.spec.queries.items():
         yield None, signal, f"spec.queries.{signal}", promql
     for key, component in policy.workloads.items():

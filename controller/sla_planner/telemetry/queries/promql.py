@@ -210,6 +210,7 @@ def measure_queries(shape: QueryShape, measure: Measure) -> list[str]:
 def _summed(shape: QueryShape, measure: Measure, expression: str, native: bool = False) -> str:
     engine = shape.engine
     kept = ["namespace", *shape.selector_labels, *(MODEL_LABELS if engine.frontend else ())]
+    kept += [engine.priorities.label] if engine.priorities else []
     kept += [NATIVE_LABEL if native else "le"] if measure in HISTOGRAMS else []
     if measure in engine.measures and (groups := engine.measures[measure].from_labels):
         kept += [*(label for group in groups for label in group), _PORT_LABEL]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from statistics import median_low
@@ -16,11 +17,21 @@ from sla_planner.telemetry.prometheus.connection import Connection
 from sla_planner.telemetry.queries import promql
 from sla_planner.telemetry.queries.promql import QueryShape, tag
 from sla_planner.telemetry.readings.scrapes import RateWindow
-from sla_planner.telemetry.readings.source import SUM, Buckets, Place, Source, Values, first_invalid, invalid
+from sla_planner.telemetry.readings.source import (
+    REQUEST_COUNT,
+    SUM,
+    Buckets,
+    Place,
+    Source,
+    Values,
+    first_invalid,
+    invalid,
+)
 
 _PART_LABEL = "sla_part"  # which of a query's expressions a row answers; the first has none
 _LONGEST_QUERY_CHARS = 3_400  # a longer one would not fit in a URL
 _LONGEST_SCOPE_CHARS = 2_000  # about a hundred namespaces
+_PRIORITY = re.compile(r"-?[0-9]{1,20}")  # SGLang also writes "None"
 
 _K = TypeVar("_K")
 _T = TypeVar("_T")
@@ -177,6 +188,7 @@ class Samples:
     window: RateWindow
     means_only: frozenset[Measure] = frozenset()  # histograms whose buckets are not wanted
     cells: dict[Measure, dict[Place, list[_Cell]]] = field(default_factory=dict)
+    ranked: list[tuple[int, Measure, Place, _Cell]] = field(default_factory=list)  # the cells that have a priority
     queries: dict[Measure, list[str]] = field(default_factory=dict)
     failures: dict[Measure, PrometheusError] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
@@ -195,6 +207,20 @@ class Samples:
         for measure, error in self.failures.items():
             amounts[measure] = histograms[measure] = error.cause
         return Source(amounts, histograms, engines=self.owned.by_engine, name=self.name)
+
+    def priorities(self, time_s: float) -> set[int]:
+        return {priority for priority, *_, cell in self.ranked if any(time_s in values for values in cell.values())}
+
+    def part(self, priorities: Set[int], time_s: float, fresh: Collection[Place]) -> Source:
+        """The requests of these priorities. It has each measure that tells priorities apart, and no other."""
+        part = Samples(self.owned, self.window)
+        for priority, measure, place, cell in self.ranked:
+            if any(time_s in values for values in cell.values()):
+                none: _Cell = {REQUEST_COUNT if measure in HISTOGRAMS else "": {time_s: 0.0}}
+                part.cells.setdefault(measure, {}).setdefault(place, []).append(
+                    cell if priority in priorities else none
+                )
+        return part.source(time_s, fresh)
 
     def name(self, measure: Measure) -> str:
         """The metric, for a message."""
@@ -360,12 +386,18 @@ def _scaled(cell: _Cell, scale: float) -> _Cell:
 
 def _take_rows(table: _Table, job: _MeasureQuery, samples: Samples) -> None:
     """Give an owner its rows. Where two engines on a pod have the measure, the one that was read first is kept."""
-    owned, measure = samples.owned, job.measure
+    owned, measure, ranking = samples.owned, job.measure, job.shape.engine.priorities
+    has_total = ranking and ranking.gauge_totals and measure in GAUGES | GROWTHS
     places = (owned.families if job.shape.sums_families(measure) else owned.targets)[job.shape.engine]
     found: dict[Place, list[_Cell]] = {}
     for place, model in {(place, "") for place, _ in places} if measure in job.shape.engine.of_all_models else places:
         for labels, cell in table.get((place, model), ()):
-            if not owned.selector or agrees(labels, owned.selector):
+            if owned.selector and not agrees(labels, owned.selector):
+                continue
+            priority = labels.get(ranking.label, "") if ranking else ""
+            if _PRIORITY.fullmatch(priority):
+                samples.ranked.append((int(priority), measure, place, cell))
+            if not (priority and has_total):
                 found.setdefault(place, []).append(cell)
     if found:
         samples.cells[measure] = found | samples.cells[measure] if measure in samples.cells else found

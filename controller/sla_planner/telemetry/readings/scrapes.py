@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from sla_planner.planning import NO_REQUESTS, Histogram, Missing, Readings, Reason
@@ -87,6 +87,7 @@ class Scrape:
     time_s: float
     frontend: Page  # empty where there is none
     workloads: Mapping[WorkloadId, Page]
+    batch: Page = field(default_factory=dict)  # the part of the frontend's that the objective does not cover
 
 
 class ScrapeReader:
@@ -110,6 +111,8 @@ class ScrapeReader:
             return nothing_read(new.workloads, Missing(Reason.RECOVERING, "a rate needs two scrapes"), window_s)
         span_s = new.time_s - old.time_s
         frontend = _source(("", "frontend"), old.frontend, new.frontend, span_s) if new.frontend else None
+        if frontend and new.batch:
+            frontend.batch = _source(("", "frontend"), old.batch, new.batch, span_s)
         workloads = {
             key: _source(("", key), old.workloads.get(key, {}), page, span_s) for key, page in new.workloads.items()
         }

@@ -39,6 +39,7 @@ class Source:
     replicas: Mapping[str, Sequence[Place]] = field(default_factory=dict)  # the targets of each, by its leader
     ready: Sequence[str] = ()  # the replicas to report one by one
     ranks: int = 1  # data-parallel ranks in a replica
+    batch: "Source | None" = None  # the part of it that the objective does not cover, in the measures that show that
 
     def by_target(self, measure: Measure) -> Mapping[Place, float] | Missing:
         return self.amounts.get(measure, {})
@@ -209,6 +210,22 @@ def bare_mean(mean: float, per_s: float) -> Histogram:
 
 def shifted(histogram: Histogram, by_s: float) -> Histogram:
     return replace(histogram, edges=tuple(edge + by_s for edge in histogram.edges), mean=histogram.mean + by_s)
+
+
+def less(whole: Histogram | Missing, part: Histogram | Missing) -> Histogram | Missing:
+    """Nothing is taken out unless both have the same edges."""
+    if not (isinstance(whole, Histogram) and isinstance(part, Histogram) and whole.edges == part.edges):
+        return whole
+    rates = tuple(max(a - b, 0.0) for a, b in zip(whole.rates, part.rates, strict=True))
+    total = whole.mean * sum(whole.rates) - part.mean * sum(part.rates)
+    some = sum(rates) > _ROUNDING * sum(whole.rates)
+    return replace(whole, rates=rates, mean=max(total, 0.0) / sum(rates)) if some else NO_REQUESTS
+
+
+def thinned(whole: Histogram | Missing, kept: float) -> Histogram | Missing:
+    if not isinstance(whole, Histogram):
+        return whole
+    return replace(whole, rates=tuple(rate * kept for rate in whole.rates)) if kept > _ROUNDING else NO_REQUESTS
 
 
 def without_zeros(histogram: Histogram, zeros_per_s: float) -> Histogram | Missing:

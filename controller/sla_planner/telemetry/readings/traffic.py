@@ -18,8 +18,9 @@ from sla_planner.planning import (
     ReplicaReadings,
     Traffic,
 )
+from sla_planner.planning.snapshot import Batch, known
 from sla_planner.policy import Role, WorkloadId
-from sla_planner.telemetry.engines import Measure
+from sla_planner.telemetry.engines import GAUGES, GROWTHS, Measure
 from sla_planner.telemetry.readings.demand import RequestRates, admitted_per_s, demand_of, sequences_per_request
 from sla_planner.telemetry.readings.source import (
     MaybeHistogram,
@@ -28,11 +29,13 @@ from sla_planner.telemetry.readings.source import (
     added,
     bare_mean,
     first_known,
+    less,
     positive,
     ratio,
     readable,
     share,
     shifted,
+    thinned,
     without_zeros,
 )
 from sla_planner.words import listed
@@ -40,6 +43,8 @@ from sla_planner.words import listed
 _FEWEST_REPEATS = 0.1  # for each request; prompts and requests are counted at different moments, so fewer may be none
 _INCLUDES_PREFILL = 0.7  # a decode TTFT this close to prefill's own time includes it; alone it is a small fraction
 _SEES_ALL = 0.9  # the share of requests that a frontend's histogram must count to be preferred to the workers'
+# Without a priority, all of these count against the objective.
+_NEVER_SHARED = GAUGES | {Measure.REFUSED, Measure.TURNED_AWAY, Measure.FAILED, Measure.ERROR_RESPONSES}
 
 _T = TypeVar("_T")
 _Counts = Mapping[Place, float] | Missing
@@ -57,11 +62,69 @@ def read_sources(frontend: Source | None, workloads: Mapping[WorkloadId, Source]
         for key, source in workloads.items()
     }
     prefills = [source for key, source in workloads.items() if key.role is Role.PREFILL]
-    traffic, method = _traffic(frontend, prefills, [workloads[key] for key in generating], engines, window_s)
+    decodes = [workloads[key] for key in generating]
+    traffic, method = _traffic(frontend, prefills, decodes, engines, window_s)
     for key, source in workloads.items():
         if key.variant:
             engines[key] = replace(engines[key], traffic=_own_traffic(key, source, engines[key], window_s))
-    return Readings(window_s, traffic, engines, notes=(Cause(Reason.TTFT_ESTIMATED, method),) if method else ())
+    batch, ranked = None, [frontend] if frontend and frontend.batch else decodes
+    if any(source.batch for source in ranked):
+        batch, arrived, served = _batch(ranked, traffic, window_s)
+        own = {key: _covered(source, arrived, served) for key, source in workloads.items()}
+        prefills, decodes = [own[key] for key in own if key not in generating], [own[key] for key in generating]
+        traffic, method = _traffic(
+            frontend and _covered(frontend, arrived, served), prefills, decodes, engines, window_s
+        )
+        for key in (key for key in own if workloads[key].batch):
+            engines[key] = replace(engines[key], waiting=_engine_readings(key, own[key], None).waiting)
+    notes = (Cause(Reason.TTFT_ESTIMATED, method),) if method else ()
+    return Readings(window_s, traffic, engines, notes=notes, batch=batch)
+
+
+def _batch(ranked: Sequence[Source], whole: Traffic, window_s: float) -> tuple[Batch, float, float]:
+    """Also returns the shares of the arriving and of the served requests that are not batch."""
+    source, part = _merged(ranked), _merged([one.batch for one in ranked if one.batch])
+    every, own = (demand_of(None, [], [one], 1.0, window_s) for one in (source, part))
+    sent = part.total(Measure.DISPATCHES)
+
+    def share_of(some: Reading | None, of: Reading | None) -> float:
+        return min(value, 1.0) if isinstance(value := ratio(some, of), float) else 0.0
+
+    served = share_of(own.completions, every.completions)
+    if own.completions is None:  # an older llm-d has the label only on its dispatches and its queue
+        served = share_of(sent, source.total(Measure.DISPATCHES))
+    finished = served * (known(whole.completions_per_s) or 0.0)
+    lengths = (
+        next((one.mean for one in either if finished and isinstance(one, Histogram)), NO_REQUESTS)
+        for either in (
+            (_input_lengths(part, window_s), whole.input_tokens),
+            (output_lengths(part), whole.output_tokens),
+        )
+    )
+    started = sent if isinstance(sent, float) else finished
+    batch = Batch(started, finished, next(lengths), next(lengths), in_queues=Measure.WAITING not in part.amounts)
+    # Counters and gauges move at different moments, and that must not leave fewer arrivals than were served.
+    arrivals, least = known(whole.arrivals_per_s), (known(whole.completions_per_s) or 0.0) - finished
+    return batch, max(1 - share_of(own.arrivals, arrivals), share_of(least, arrivals)), 1 - served
+
+
+def _covered(source: Source, arrived: float, served: float) -> Source:
+    """Less the batch requests. Of a measure that does not tell priorities apart, the given shares are kept."""
+    batch, amounts = source.batch or Source(), dict(source.amounts)
+    for measure, values in source.amounts.items():
+        if isinstance(values, Missing) or isinstance(part := batch.by_target(measure), Missing):
+            continue
+        if part:
+            least = -math.inf if measure in GROWTHS else 0.0
+            amounts[measure] = {place: max(value - part.get(place, 0.0), least) for place, value in values.items()}
+        elif measure not in _NEVER_SHARED:
+            kept = arrived if measure in (Measure.ARRIVALS, Measure.DISPATCHES) else served
+            amounts[measure] = {place: value * kept for place, value in values.items()}
+    histograms = {
+        measure: less(whole, batch.histograms[measure]) if measure in batch.histograms else thinned(whole, served)
+        for measure, whole in source.histograms.items()
+    }
+    return replace(source, amounts=amounts, histograms=histograms)
 
 
 def _input_lengths(source: Source, window_s: float) -> MaybeHistogram:

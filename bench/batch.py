@@ -1,0 +1,123 @@
+"""Interactive and batch traffic on one simulated fleet, against two fleets that the planner sizes apart.
+
+The interactive traffic, the hardware and the three days of history are those of `bench.days`. On the fourth day, two
+jobs of documents hold a third of the day's tokens: 60% is submitted at midnight, the rest at a random time before
+noon, and all is due at the next midnight. A dispatcher sends it at the rate of the spare-capacity gauge, through a
+gateway that sheds it as llm-d does. The planner has seen no batch request before that day.
+
+Apart, the interactive fleet has the same planner and history. The batch fleet is given its best case: its requests
+arrive as evenly as their submission allows, it has the same three days of history, and it may take 60 s for a first
+token and 250 ms for each further one. Every request is simulated, and starting replicas are billed. Misses are in error
+budgets. It needs no outside data, and about twelve minutes on one core.
+
+    python -m bench.batch [CASE...] [--seed N] [--jobs N]
+"""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import geometric_mean, mean
+
+import numpy as np
+
+from bench.days import CASES, DAY_S, DOCUMENTS, HISTORY_S, HOUR_S, day_from, planned, prepared, traffic
+from sla_planner.planning import Reason
+from sla_planner.policy import parse_policy
+from sla_planner.simulation.fleet.requests import Dispatcher
+from sla_planner.simulation.outcome import Outcome
+from sla_planner.simulation.traffic.demand import generate_trace
+from sla_planner.words import duration, percent
+
+BATCH_SHARE, FIRST_JOB = 1 / 3, 0.6
+PATIENT = {"attainment": 0.9, "ttft_s": 60, "itl_s": 0.25}
+SEPARATE_MARGIN_S = 300  # the separate fleet gets its last request this long before the deadline
+
+
+@dataclass(frozen=True)
+class Result:
+    number: int
+    shared: Outcome
+    interactive: Outcome
+    batch: Outcome
+    early_s: float  # from the end of the last batch request to the deadline; minus infinity if some were not sent
+
+    def budgets(self, outcome):
+        return (1 - outcome.attainment) / (1 - CASES[self.number].attainment)
+
+    @property
+    def ratio(self):
+        return self.shared.gpu_hours / (self.interactive.gpu_hours + self.batch.gpu_hours)
+
+    def __str__(self):
+        early = duration(self.early_s) if self.early_s >= 0 else "missed"
+        warned = percent(self.shared.limits.get(Reason.DEADLINE_AT_RISK, 0), up=True)
+        return (
+            f"| {self.number} | {self.budgets(self.shared):.2f} | {self.budgets(self.interactive):.2f} | {early} "
+            f"| {warned} | {self.shared.gpu_hours:.0f} | {self.interactive.gpu_hours:.0f} + {self.batch.gpu_hours:.0f} "
+            f"| {1 - self.ratio:.0%} |"
+        )
+
+
+def jobs(rng, interactive):
+    """The batch requests, at the times when they are submitted."""
+    tokens = (interactive.input_tokens.sum() + interactive.output_tokens.sum()) * BATCH_SHARE / (1 - BATCH_SHARE)
+    count = round(tokens / sum(DOCUMENTS))
+    times_s = np.where(np.arange(count) < FIRST_JOB * count, 0.0, rng.uniform(0, 12 * HOUR_S))
+    return generate_trace(rng, times_s, *DOCUMENTS)
+
+
+def spread(submitted):
+    """The same requests at an even rate, on each of the four days. The first job lasts until the second has come."""
+    day_s = np.linspace(0, DAY_S - SEPARATE_MARGIN_S, len(submitted))
+    days = range(0, HISTORY_S + DAY_S, DAY_S)
+    lengths = (np.tile(tokens, len(days)) for tokens in (submitted.input_tokens, submitted.output_tokens))
+    return type(submitted)(np.concatenate([start_s + day_s for start_s in days]), *lengths)
+
+
+def play(seed, number):
+    case, rng = CASES[number], np.random.default_rng([seed, number])
+    trace = traffic(case, rng)
+    submitted = jobs(rng, day_from(trace, HISTORY_S))
+    setup, today, start, state = prepared(case, trace)
+    resource, dispatcher = setup.policy.to_resource(), Dispatcher(submitted)
+    resource["spec"]["batch"] = {"backlog": "sum(batch_requests_pending)", "deadline": "00:00"}
+    sharing = replace(setup, policy=parse_policy(resource))
+    shared = planned(sharing, replace(today, dispatcher=dispatcher), start, state)
+    last_s = np.inf if dispatcher.backlog else max(request.finish_s for request in dispatcher.sent)
+    batch = planned(*prepared(replace(case, **PATIENT), spread(submitted)))
+    return Result(number, shared, planned(setup, today, start, state), batch, DAY_S - last_s)
+
+
+def summary(results):
+    shared, apart = ([one.budgets(getattr(one, name)) for one in results] for name in ("shared", "interactive"))
+    met = [
+        f"{sum(one <= 1 for one in each)} of {len(each)} (mean {mean(each):.2f} budgets)" for each in (shared, apart)
+    ]
+    return (
+        f"The interactive objective was met in {met[0]} with batch, and in {met[1]} without.\n"
+        f"Deadlines met: {sum(one.early_s >= 0 for one in results)} of {len(results)}. "
+        f"GPU-hours saved, from the geometric mean: {1 - geometric_mean(one.ratio for one in results):.1%}; "
+        f"at least {1 - max(one.ratio for one in results):.1%}."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", type=int, help="of bench.days; by default, all")
+    parser.add_argument("--seed", type=int, default=0, help="of the traffic")
+    parser.add_argument("--jobs", type=int, default=2, help="cases to run at once")
+    args, results = parser.parse_args(), []
+    if not set(args.cases) <= set(range(len(CASES))):
+        parser.error(f"the cases are 0 to {len(CASES) - 1}")
+    print("| Case | Budgets | Without batch | Batch ended early by | Time at risk | GPU-hours | Apart | Saved |")
+    print("|--:|--:|--:|--:|--:|--:|--:|--:|", flush=True)
+    with ProcessPoolExecutor(args.jobs) as pool:
+        for result in pool.map(partial(play, args.seed), args.cases or range(len(CASES))):
+            results.append(result)
+            print(result, flush=True)
+    print(f"\n{summary(results)}")
+
+
+if __name__ == "__main__":
+    main()
