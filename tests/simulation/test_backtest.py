@@ -26,6 +26,6 @@ def test_its_range_holds_the_true_fixed_fleet_when_bursts_are_shorter_than_a_scr
 
 @pytest.mark.slow
 def test_the_hardware_is_fitted_to_the_whole_history_although_it_ends_in_a_quiet_night():
-    fleet = RequestFleet(daily_trace(2, 0.6, 2000, 400), {AGGREGATED: Hardware(slower(PROFILE, 10, 4))}, 60)
+    fleet = RequestFleet(daily_trace(4, 0.6, 2000, 400), {AGGREGATED: Hardware(slower(PROFILE, 10, 4))}, 60)
     calibration = calibration_of(setup_of(ttft_s=10, itl_s=0.2, aggregated=True), fleet, {AGGREGATED: 3})
     assert not calibration.is_poor, calibration.check
