@@ -22,7 +22,7 @@ from sla_planner.simulation.traffic.recorded import NoHistoryError, Recording
 from sla_planner.telemetry.attribution.series import Subject
 from sla_planner.telemetry.history import past_snapshots
 from sla_planner.telemetry.prometheus.client import Client, PrometheusError
-from sla_planner.words import duration, format_time
+from sla_planner.words import duration, format_time, percent
 
 _FINE_STEP_S, _FINELY_READ_S = 15, 4 * HOUR_S  # a history this short is read finely, to give the model more windows
 _SHORT_HISTORY = 0.95  # of what was asked for
@@ -92,6 +92,12 @@ def _lacks(history: Recording, asked_s: float) -> Iterator[str]:
     known = history.known[history.first :]
     if (held_s := len(known) * MINUTE_S) + 2 * history.snapshots[0].readings.window_s < _SHORT_HISTORY * asked_s:
         yield f"The history goes back only {duration(held_s)} of the {duration(asked_s)} asked for."
+    covered, batch = history.tokens()
+    if batch:
+        yield (
+            f"Batch requests took {percent(batch / (covered + batch))} of the tokens. The simulated fleets serve only "
+            "the others, so batch work that does not fit in their spare capacity would cost more."
+        )
     if not known.all():
         yield (
             f"{duration(int((~known).sum()) * MINUTE_S)} of the history has no usable data "

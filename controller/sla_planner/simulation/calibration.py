@@ -155,16 +155,17 @@ def calibrate(setup: Setup, history: Recording) -> Calibration:
         usable, fluid = not (key.variant or model.for_throughput), FluidFleet(startups_s[key], lifetime_s / 2)
         prior = curve if model.for_throughput else _likeliest(curve, key, state, _mean_mix(loads))
         prior = replace(prior, rates=prior.rates / (1 + bursts))  # a minute's mean hides its peaks
-        work = loads[first:] @ curve.work / curve.capacity_per_s
+        work = (loads + history.batch)[first:] @ curve.work / curve.capacity_per_s
         knee = fitted_knee(prior, fluid, work, (ready, judged * usable, missed * usable), budget)
         if model.for_throughput:
             knee = replace(knee, floor=1.0 if key.variant else float(missed.sum() / (judged.sum() + TINY)))
         weight = state.variants[key].weight if key.variant else 1.0
         replicas[key] = Replica(curve, knee, lifetime_s, weight, model.for_throughput)
     service = Service(history.start_s, loads, history.known, first, replicas, history.replicas, served, history.since_s)
-    replayed = either(service.misses(history.replicas, startups_s, slice(None)))
+    carried = replace(service, loads=loads + history.batch)
+    replayed = either(carried.misses(history.replicas, startups_s, slice(None)))
     simulated = 1 - float(np.average(replayed[first:], weights=service.requests[first:]))
-    return Calibration(setup, history, state, service, actual, simulated, _fits(state, service, history))
+    return Calibration(setup, history, state, service, actual, simulated, _fits(state, carried, history))
 
 
 def _sample(snapshots: Sequence[Snapshot]) -> list[Snapshot]:

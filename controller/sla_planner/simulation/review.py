@@ -22,8 +22,8 @@ from sla_planner.simulation.traffic.recorded import Recording
 from sla_planner.words import duration, format_time, number, percent
 
 SPARE = (
-    "Spare capacity is the further tokens that the replicas which ran could have read and written within the "
-    "objective, at the usual lengths. Work that can wait could use it."
+    "Spare capacity is the tokens that the replicas which ran could have read and written for batch work, with no "
+    "danger to the objective."
 )
 _NIGHT_H = 8  # the quietest hours in a row
 _QUIET = 0.5  # they are a night if their load is below this share of the other hours'
@@ -92,10 +92,12 @@ def review_model(model: Reviewed, setup: Setup, history: Recording, progress: Pr
     """Each side of a rollout is judged on its own hardware. One that cannot be judged counts as it ran."""
     setup = replace(setup, start_s=history.start_s + history.first * MINUTE_S)
     requests, nothing = history.judged_requests, np.zeros(len(history.known))
-    tokens = float(np.nansum(requests * (history.input_tokens + history.output_tokens)[history.first :]))
+    tokens, batch_tokens = history.tokens()
     notes = [*setup.warnings.values(), *history.warnings]
-    model = replace(model, setup=setup, tokens=tokens, actual=(whole := what_ran(setup, history, nothing)))
-    if not np.nansum(requests):
+    model = replace(
+        model, setup=setup, tokens=tokens + batch_tokens, actual=(whole := what_ran(setup, history, nothing))
+    )
+    if not (np.nansum(requests) or batch_tokens):
         fewest = setup.filled(dict.fromkeys(setup.policy.spec.components, 0), next(setup.orders()))
         held = {key: np.full(len(requests), 0 if setup.policy.spec.scale_to_zero else n) for key, n in fewest.items()}
         idle = Outcome.by_minute(setup, requests, whole.misses, held)

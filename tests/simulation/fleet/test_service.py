@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sla_planner.planning.constants import FILLED_MISSES
 from sla_planner.simulation.fleet.service import burstiness
 from sla_planner.simulation.outcome import scored
 from tests.simulation.histories import fluid_service
@@ -47,9 +48,9 @@ def test_more_traffic_keeps_its_pattern_and_does_not_multiply_chance():
 
 
 @pytest.mark.parametrize("replicas", [2, 20])
-def test_the_spare_capacity_is_the_load_that_would_just_spend_the_budget(replicas):
+def test_the_spare_capacity_is_the_load_that_would_spend_the_share_of_the_budget_that_batch_may(replicas):
     rates = np.full(60, 0.2 * replicas)
     filled = fluid_service(rates + fluid_service(rates, replicas).spare_per_s(0.05), replicas)
     misses = filled.misses(filled.ran, {AGGREGATED: 60}, slice(None))[AGGREGATED]
-    assert misses[-1] == pytest.approx(0.05)
+    assert misses[-1] == pytest.approx(FILLED_MISSES * 0.05 + filled.floor, rel=0.01)
     assert not fluid_service(5 * rates, replicas).spare_per_s(0.05).any()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
 from sla_planner.planning.arrays import TINY, Array
-from sla_planner.planning.constants import MINUTE_S
+from sla_planner.planning.constants import FILLED_MISSES, FULLEST, MINUTE_S
 from sla_planner.planning.latency.forms import REQUESTS
 from sla_planner.planning.latency.model import MissCurve
 from sla_planner.planning.sizing.fluid import FluidFleet, Knee
@@ -80,16 +80,11 @@ class Service:
         return {role: (1 - shares).clip(0, 1) for role, shares in met.items()}
 
     def spare_per_s(self, budget: float) -> Array:
-        """The further requests that the replicas which ran could have served in each judged minute, within `budget`.
-
-        They are of the history's mean lengths, and the fullest component decides.
-        """
+        """The batch requests, of the usual lengths, that the replicas which ran had room for in each judged minute."""
         rates, spare = self.loads[:, REQUESTS], dict[Role, Array]()
         for key, one in self.replicas.items():
-            alike, knee = np.maximum(self.alike(key, self.ran), 1.0), one.knee
-            # `Knee.avoidable`, solved for the load.
-            room = -np.log1p(-max(budget - knee.floor, 0) / max(1 - knee.floor, TINY))
-            safe = np.minimum(knee.knee * room ** ((alike + knee.pooling) / (alike * knee.steepness)), 1)
+            alike = np.maximum(self.alike(key, self.ran), 1.0)
+            safe = np.minimum(one.knee.load_at(FILLED_MISSES * budget, alike), FULLEST) * (one.knee.floor < budget)
             own = self.ran[key] * (safe - self.work[key] / alike) * rates.sum() / self.work[key].sum()
             spare[key.role] = spare.get(key.role, 0.0) + own
         return np.where(self.known, np.min(list(spare.values()), axis=0).clip(min=0), np.nan)[self.first :]

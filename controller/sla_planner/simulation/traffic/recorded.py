@@ -11,7 +11,7 @@ from sla_planner.errors import PlannerError
 from sla_planner.planning import Cause, Histogram, Missing, Snapshot, Traffic, Workload, constants
 from sla_planner.planning.constants import MINUTE_S
 from sla_planner.planning.demand import highest
-from sla_planner.planning.latency.forms import PromptLengths, mix_of
+from sla_planner.planning.latency.forms import LOAD_COLUMNS, PromptLengths, mix_of
 from sla_planner.planning.latency.objective import BucketReader
 from sla_planner.policy import Policy, Role, WorkloadId
 from sla_planner.report import Floats
@@ -50,6 +50,7 @@ class Recording:
         self.judged_requests = np.where(self.known, self.requests, np.nan)[self.first :]
         self.input_tokens = self.traffic(lambda traffic: traffic.input_tokens)
         self.output_tokens = self.traffic(lambda traffic: traffic.output_tokens)
+        self.batch, self._batch_tokens = self._batch()
         self.replicas = {key: self.column(_ready(each, key) for each in self._usable) for key in policy.workloads}
 
     def stretches(self) -> list["Recording"]:
@@ -99,6 +100,22 @@ class Recording:
             * self.requests[:, None]
             / MINUTE_S
         )
+
+    def _batch(self) -> tuple[Floats, Floats]:
+        """The load of the requests that the objective does not cover, and their tokens in each minute."""
+        batches = [each.readings.batch for each in self._usable]
+        if not any(batches):
+            return np.zeros((len(self.known), LOAD_COLUMNS)), np.zeros(len(self.known))
+        per_s = self.column(each.started_per_s if each else 0.0 for each in batches)
+        own = [self.column(getattr(each, name, None) for each in batches) for name in ("input_tokens", "output_tokens")]
+        # If none has finished, their lengths are taken to be the others'.
+        prompts, answers = np.nan_to_num(np.where(np.isnan(own), [self.input_tokens, self.output_tokens], own))
+        return np.array(list(map(mix_of, prompts, answers))) * per_s[:, None], per_s * MINUTE_S * (prompts + answers)
+
+    def tokens(self) -> tuple[float, float]:
+        """Those that were read and written in the judged minutes: for covered requests, and for batch."""
+        covered = self.judged_requests * (self.input_tokens + self.output_tokens)[self.first :]
+        return float(np.nansum(covered)), float((self._batch_tokens * self.known)[self.first :].sum())
 
     def long_prompt(self) -> float:
         """The length that few prompts passed."""
