@@ -59,6 +59,8 @@ def test_the_limits_leave_out_the_traffic_of_before_a_rollout(command, models, m
     text = command("init", "-n", models["slow-earlier"].namespace).stdout
     assert parse_duration(yaml.safe_load(text)["spec"]["objective"]["itl"]) == 0.05
     assert text.count("since the last rollout: mean") == 2
+    reviewed = command("review", "-n", models["slow-earlier"].namespace, "--since", "5m", "--json").stdout
+    assert yaml.safe_load(reviewed)["models"][0]["objective"]["itl_s"] > 0.05  # it judges the earlier pods too
 
 
 def test_answers_of_one_token_get_no_itl_limit(command, doctor, models):

@@ -219,9 +219,7 @@ def draft_policies(namespace: str | None, kubeconfig: Path | None, prometheus: C
     if not groups:
         raise PlannerError(_nothing_found(namespace, workloads, unpaired))
     names = set[str]()
-    documents = [
-        draft_of(unique_name(group, names), namespace, group, prometheus, now_s, week=True) for group in groups
-    ]
+    documents = [draft_of(unique_name(group, names), namespace, group, prometheus, now_s) for group in groups]
     left_out = [f"# Left out: {each.name} does prefill, but has no decode workload." for each in unpaired]
     return "\n".join([*left_out, *_variant_hints(groups), "\n---\n".join(documents)])
 
@@ -234,11 +232,10 @@ def find_models(
 
 
 def draft_of(
-    name: str, namespace: str, group: dict[Role, Worker], prometheus: Connection, now_s: float, week: bool = False
+    name: str, namespace: str, group: dict[Role, Worker], prometheus: Connection, now_s: float, review: bool = False
 ) -> str:
-    """With `week`, a maximum that no autoscaler gives allows for the largest fleet of the last week."""
-    week = week and not all(worker.adopted for worker in group.values())
-    history = _read_history(Telemetry(prometheus), name, namespace, group, now_s, week)
+    """A `review` judges the past too, so its limits also suit the pods from before a rollout. It needs no maximum."""
+    history = _read_history(Telemetry(prometheus), name, namespace, group, now_s, review)
     return "\n".join(map(printable, _lines(name, namespace, group, history)))
 
 
@@ -272,7 +269,7 @@ def unique_name(group: dict[Role, Worker], taken: set[str]) -> str:
 
 
 def _read_history(
-    telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float, week: bool
+    telemetry: Telemetry, name: str, namespace: str, group: dict[Role, Worker], now_s: float, review: bool
 ) -> _Lookback:
     """Read through a placeholder policy, so that the series are those that `doctor` and `run` will find."""
     components = {
@@ -286,9 +283,9 @@ def _read_history(
     present, past, earlier = observation.readings, [], []
     with suppress(PrometheusError):  # a store that refuses range queries still gives the present window
         past = past_snapshots(telemetry.client, subject, now_s - _LOOKBACK_S, now_s - present.window_s, _STEP_S)
-        if week:
+        if not (review or all(worker.adopted for worker in group.values())):  # for the maximum
             earlier = past_snapshots(telemetry.client, subject, now_s - _WEEK_S, now_s - _LOOKBACK_S, _WEEK_STEP_S)
-    since_s = max(subject.template_since_s.values())  # latencies before a rollout were of another pod template
+    since_s = 0.0 if review else max(subject.template_since_s.values())  # before it, the pod template was another
     windows = [*(one.readings for one in past if one.time_s - one.readings.window_s >= since_s), present]
     pooled = {name: _pooled(name, windows) for name in _USUAL_S}
     workloads = (item for snapshot in (*earlier, *past) for item in snapshot.workloads.items())

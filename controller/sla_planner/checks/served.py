@@ -62,7 +62,7 @@ def served_in(
         for group in groups:
             model = ServedModel(namespace, unique_name(group, names), "drafted")
             try:
-                text = draft_of(model.name, namespace, group, prometheus, now_s)
+                text = draft_of(model.name, namespace, group, prometheus, now_s, review=True)
                 models.append(replace(model, policy=parse_policy(yaml.safe_load(text))))
             except PlannerError as error:
                 models.append(replace(model, problem=f"No policy could be drafted: {error}"))
