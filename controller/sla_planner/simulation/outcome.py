@@ -17,7 +17,7 @@ from sla_planner.words import duration, number
 MONTH_H = 730
 FOOTNOTE = (
     "Attainment is the share of requests within every limit. TTFT is the time to the first token, ITL that between "
-    "later tokens, and E2E that to the last. Only what ran is recorded; every other figure is simulated."
+    "later tokens, and E2E that to the last. The figures of any fleet that did not really run are simulated."
 )
 _NOTABLE_SHARE = 0.02  # of the time; a limit that binds for less explains little
 

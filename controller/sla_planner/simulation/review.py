@@ -226,9 +226,10 @@ class _Totals:
         if not self.judged:
             return "No model could be judged."
         saved, left = self.saved(self.unit), len(self.models) - self.judged
-        change = f"saved {self.amount(saved)} of" if saved >= 0 else f"needed {self.amount(-saved)} more than"
-        share, rest = percent(abs(saved) / (self.spent or 1)), f" {_models(left)} could not be judged." * (left > 0)
-        return f"The planner would have {change} the {self.amount(self.spent)} spent ({share}).{rest}"
+        size = f"{self.amount(abs(saved))} ({percent(abs(saved) / (self.spent or 1))})"
+        change = f"saved {size} of" if saved >= 0 else f"needed {size} beyond"
+        rest = f" {_models(left)} could not be judged." * (left > 0)
+        return f"The planner would have {change} the {self.amount(self.spent)} spent.{rest}"
 
     def headlines(self) -> list[tuple[str, str, str]]:
         hourly = sum((model.saved(self.unit) or 0.0) / model.actual.hours for model in self.models if model.actual)
