@@ -5,10 +5,10 @@ jobs of documents hold a third of the day's tokens: 60% is submitted at midnight
 noon, and all is due at the next midnight. A dispatcher sends it at the rate of the spare-capacity gauge, through a
 gateway that sheds it as llm-d does. The planner has seen no batch request before that day.
 
-Apart, the interactive fleet has the same planner and history. The batch fleet is given its best case: its requests
-arrive as evenly as their submission allows, it has the same three days of history, and it may take 60 s for a first
-token and 250 ms for each further one. Every request is simulated, and starting replicas are billed. Misses are in error
-budgets. It needs no outside data, and about twelve minutes on one core.
+Apart, the interactive fleet has the same planner and history. The batch fleet gets its requests at an even rate, and
+three days of history. It is sized twice: for the same objective, and for a patient one, 90% within 60 s and 250 ms,
+which lets it run nearly full. Every request is simulated, and starting replicas are billed. Misses are in error
+budgets. It needs no outside data, and about fifteen minutes on one core.
 
     python -m bench.batch [CASE...] [--seed N] [--jobs N]
 """
@@ -39,23 +39,23 @@ class Result:
     number: int
     shared: Outcome
     interactive: Outcome
-    batch: Outcome
+    batch: tuple[Outcome, Outcome]  # for the same objective, and for the patient one
     early_s: float  # from the end of the last batch request to the deadline; minus infinity if some were not sent
 
     def budgets(self, outcome):
         return (1 - outcome.attainment) / (1 - CASES[self.number].attainment)
 
     @property
-    def ratio(self):
-        return self.shared.gpu_hours / (self.interactive.gpu_hours + self.batch.gpu_hours)
+    def ratios(self):
+        return [self.shared.gpu_hours / (self.interactive.gpu_hours + one.gpu_hours) for one in self.batch]
 
     def __str__(self):
         early = duration(self.early_s) if self.early_s >= 0 else "missed"
         warned = percent(self.shared.limits.get(Reason.DEADLINE_AT_RISK, 0), up=True)
+        apart = (f"{one.gpu_hours:.0f}, {1 - ratio:.0%}" for one, ratio in zip(self.batch, self.ratios, strict=True))
         return (
             f"| {self.number} | {self.budgets(self.shared):.2f} | {self.budgets(self.interactive):.2f} | {early} "
-            f"| {warned} | {self.shared.gpu_hours:.0f} | {self.interactive.gpu_hours:.0f} + {self.batch.gpu_hours:.0f} "
-            f"| {1 - self.ratio:.0%} |"
+            f"| {warned} | {self.shared.gpu_hours:.0f} | {self.interactive.gpu_hours:.0f} | {' | '.join(apart)} |"
         )
 
 
@@ -85,7 +85,7 @@ def play(seed, number):
     sharing = replace(setup, policy=parse_policy(resource))
     shared = planned(sharing, replace(today, dispatcher=dispatcher), start, state)
     last_s = np.inf if dispatcher.backlog else max(request.finish_s for request in dispatcher.sent)
-    batch = planned(*prepared(replace(case, **PATIENT), spread(submitted)))
+    batch = tuple(planned(*prepared(one, spread(submitted))) for one in (case, replace(case, **PATIENT)))
     return Result(number, shared, planned(setup, today, start, state), batch, DAY_S - last_s)
 
 
@@ -94,11 +94,11 @@ def summary(results):
     met = [
         f"{sum(one <= 1 for one in each)} of {len(each)} (mean {mean(each):.2f} budgets)" for each in (shared, apart)
     ]
+    same, patient = (1 - geometric_mean(each) for each in zip(*(one.ratios for one in results), strict=True))
     return (
         f"The interactive objective was met in {met[0]} with batch, and in {met[1]} without.\n"
         f"Deadlines met: {sum(one.early_s >= 0 for one in results)} of {len(results)}. "
-        f"GPU-hours saved, from the geometric mean: {1 - geometric_mean(one.ratio for one in results):.1%}; "
-        f"at least {1 - max(one.ratio for one in results):.1%}."
+        f"GPU-hours saved, from the geometric mean: {same:.1%}, and {patient:.1%} against a patient batch fleet."
     )
 
 
@@ -110,8 +110,9 @@ def main():
     args, results = parser.parse_args(), []
     if not set(args.cases) <= set(range(len(CASES))):
         parser.error(f"the cases are 0 to {len(CASES) - 1}")
-    print("| Case | Budgets | Without batch | Batch ended early by | Time at risk | GPU-hours | Apart | Saved |")
-    print("|--:|--:|--:|--:|--:|--:|--:|--:|", flush=True)
+    print("| Case | Budgets | Without batch | Batch ended early by | Time in `DeadlineAtRisk` | GPU-hours ", end="")
+    print("| Interactive alone | Batch alone, and the saving | Patient batch alone, and the saving |")
+    print("|--:" * 9 + "|", flush=True)
     with ProcessPoolExecutor(args.jobs) as pool:
         for result in pool.map(partial(play, args.seed), args.cases or range(len(CASES))):
             results.append(result)

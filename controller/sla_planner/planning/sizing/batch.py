@@ -70,7 +70,8 @@ class _Capacity:
     def __init__(self, now: SizingInput, role: Role, need: Need, work: Array, mix: Array, batch_mix: Array) -> None:
         self._now, self._role, self._need, self._work = now, role, need, work / float(work @ mix)
         self.cost = float(self._work @ batch_mix)  # of a batch request
-        self.load = max(need.forecast_per_s, float(now.history.averages[0] @ self._work))
+        latest, self.usual, _ = (now.history.averages @ self._work).tolist()
+        self.load = max(need.forecast_per_s, latest)
 
     def each(self, replicas: Array | int) -> Array:
         """The load that one of this many replicas may be filled to."""
@@ -198,6 +199,11 @@ def _deadline(
     if left_s < 2 * (lead_s + constants.SETTLING_S):  # too late to leave a replica for later
         lacking = enough
     floors = {role: max(min(state.floors.get(role, 0), enough[role]), lacking[role], awake[role]) for role in enough}
+    # Prefill and decode serve the same requests, so a replica waits while the other component could not match it.
+    counts = {role: max(floor, now.workloads[role].desired) for role, floor in floors.items()}
+    both = min(float(one.spare(counts[role], one.usual)) for role, one in capacities.items())
+    for role, one in capacities.items():
+        floors[role] -= bool(floors[role] > awake[role] and one.spare(floors[role] - 1, one.usual) >= both)
     kept = {role: min(floor, state.floors.get(role, awake[role])) for role, floor in floors.items()}
     sent_per_s, offered = float(state.history.averages[1, REQUESTS]), state.offered_per_s
     spare = min(float(one.spare(now.evidence.workloads[role].warm, one.load)) for role, one in capacities.items())
