@@ -107,7 +107,7 @@ def test_the_json_schema_and_the_parser_agree(path, accepted, refused):
         ("spec.objective.ttft", f"1{'0' * 60}s", "spec.objective.ttft: .* is longer than a year"),
         ("spec.objective.itl", f"0.{'0' * 59}1s", "spec.objective.itl: no request can meet a latency"),
         ("spec.batch", {"deadline": "06:00"}, "spec.batch.backlog: required"),
-        ("spec.objective.priorities", ["batch"], r'spec.objective.priorities\[0\]: "batch" is not a priority'),
+        ("spec.objective.priorities", ["batch"], r'spec.objective.priorities\[0\]: "batch" is not a priority.*10$'),
         ("spec.components.decode.startupTime", "1000w", 'startupTime: "1000w" is longer than a year'),
         ("metadata.annotations", {"sla-planner.dev/pause": "true"}, "did you mean sla-planner.dev/paused"),
         ("metadata.annotations", {"sla-planner.io/Paused": "true"}, "did you mean sla-planner.dev/paused"),

@@ -73,6 +73,7 @@ LIGHT_BATCH = {"prefill": 0.25, "decode": 2.0, "aggregated": 1.0}  # running req
 FILLED_MISSES = 0.3  # batch may fill a replica until this share of the error budget misses; surges need the rest
 FULLEST = 0.9  # and to this share of saturation at most, so that a queue drains
 DEADLINE_SHARE = 0.9  # of the capacity that is expected until a deadline, the share that is counted on
+DEADLINE_RESERVE_S = 660.0  # a backlog should end this long and a start-up early, since spare capacity comes and goes
 FEW_REQUESTS = 3.0  # this many, or this many misses, may be chance
 
 # Variants.

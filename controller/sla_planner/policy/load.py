@@ -58,7 +58,8 @@ class Problem(NamedTuple):
 
 def _problems_in(error: ValidationError) -> list[Problem]:
     """What to mend. A misspelt key is one problem, not also a missing one."""
-    details = error.errors()[:_MAX_PROBLEMS]
+    # A list whose items are all wrong is also reported as too short.
+    details = [one for one in error.errors() if one["type"] != "too_short" or not one["input"]][:_MAX_PROBLEMS]
     misspelt = {
         (*detail["loc"][:-1], closest(str(detail["loc"][-1]), _keys_at(detail["loc"][:-1])))
         for detail in details

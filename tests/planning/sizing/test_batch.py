@@ -98,9 +98,9 @@ def test_batch_that_makes_interactive_requests_miss_is_demand_and_the_misses_cou
 
 @pytest.mark.slow
 def test_a_deadline_is_met_on_few_replicas_which_then_go():
-    outcome, decisions, dispatcher = served(due_at("00:40"), 12_000, minutes=45)
+    outcome, decisions, dispatcher = served(due_at("01:00"), 17_000, minutes=62)
     assert not dispatcher.backlog
-    assert 25 * 60 < max(request.finish_s for request in dispatcher.sent) < 37 * 60
+    assert 38 * 60 < max(request.finish_s for request in dispatcher.sent) < 57 * 60
     assert outcome.attainment > 0.95
     assert outcome.peak_replicas[A] <= 7  # for 4 + 6.5 requests a second
     assert decisions[-1].targets[A] <= 3

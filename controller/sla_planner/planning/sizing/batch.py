@@ -190,21 +190,20 @@ def _deadline(
         return {}, ""
     work = f"{left:,.0f} batch requests are due in {duration(left_s)}"
     awake = {role: part.min_replicas for role, part in now.policy.spec.components.items()}
+    before = awake | state.floors
     if not capacities:
         passing = now.fallback and now.fallback.reason in (Reason.RECOVERING, Reason.NO_READY_WORKERS)
-        return awake | state.floors, "" if passing else f"{work}, and nothing can be planned without a trusted model"
+        return before, "" if passing else f"{work}, and nothing can be planned without a trusted model"
     lead_s = max(now.horizon_s(role) for role in capacities)
-    usable_s = max(left_s - lead_s - constants.SETTLING_S, left_s / 2)
+    reserve_s = lead_s + constants.DEADLINE_RESERVE_S
+    usable_s = max(left_s - reserve_s, left_s / 3)
     lacking, enough, per_s = _counts(now, capacities, left / (usable_s * constants.DEADLINE_SHARE), usable_s)
-    if left_s < 2 * (lead_s + constants.SETTLING_S):  # too late to leave a replica for later
-        lacking = enough
-    floors = {role: max(min(state.floors.get(role, 0), enough[role]), lacking[role], awake[role]) for role in enough}
-    # Prefill and decode serve the same requests, so a replica waits while the other component could not match it.
-    counts = {role: max(floor, now.workloads[role].desired) for role, floor in floors.items()}
-    both = min(float(one.spare(counts[role], one.usual)) for role, one in capacities.items())
-    for role, one in capacities.items():
-        floors[role] -= bool(floors[role] > awake[role] and one.spare(floors[role] - 1, one.usual) >= both)
-    kept = {role: min(floor, state.floors.get(role, awake[role])) for role, floor in floors.items()}
+    if left_s < 2 * reserve_s:  # too late to leave a replica for later, or to get one back
+        floors = {role: max(before[role], enough[role]) for role in enough}
+    else:
+        floors = {role: max(min(before[role], enough[role]), lacking[role]) for role in enough}
+        floors = {role: max(floor, awake[role]) for role, floor in _matched(now, capacities, floors).items()}
+    kept = {role: min(floor, before[role]) for role, floor in floors.items()}
     sent_per_s, offered = float(state.history.averages[1, REQUESTS]), state.offered_per_s
     spare = min(float(one.spare(now.evidence.workloads[role].warm, one.load)) for role, one in capacities.items())
     unused = offered - sent_per_s > max(offered, spare, constants.ENOUGH_REQUESTS / constants.AVERAGE_S) / 2
@@ -213,6 +212,13 @@ def _deadline(
         return kept, f"{work}, but {seen}; check the dispatcher, and that its requests have a batch priority"
     short = f"{work}, and the most replicas that are allowed can finish {per_s * left_s:,.0f}"
     return kept if left_s < lead_s else floors, short if per_s * left_s < left else ""
+
+
+def _matched(now: SizingInput, capacities: Mapping[Role, _Capacity], floors: Mapping[Role, int]) -> dict[Role, int]:
+    """Prefill and decode serve the same requests, so a replica waits while the other component could not match it."""
+    each = capacities.items()
+    both = min(float(one.spare(max(floors[role], now.workloads[role].desired), one.usual)) for role, one in each)
+    return {role: floors[role] - bool(one.spare(floors[role] - 1, one.usual) >= both) for role, one in each}
 
 
 def _counts(
