@@ -24,6 +24,7 @@ def served(objective, ready, rate=20):
     ],
     ids=["ttft", "itl", "e2e", "e2e-aggregated"],
 )
+@pytest.mark.slow
 def test_one_limit_alone_is_met_and_a_looser_one_costs_less(tight, loose, ready):
     worlds = served(tight, ready), served(loose, ready)
     for world in worlds:
@@ -58,6 +59,7 @@ def test_failures_and_refusals_are_misses(field):
 
 @pytest.mark.parametrize("healthy_cycles", [0, 40])
 @pytest.mark.parametrize("share", [0.3, 0.9])
+@pytest.mark.slow
 def test_failures_do_not_grow_the_fleet(share, healthy_cycles):
     world = aggregated(5)
     if healthy_cycles:

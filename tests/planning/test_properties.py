@@ -59,6 +59,7 @@ def experienced():
 
 @seeded
 @given(st.booleans(), st.lists(moments, min_size=1, max_size=12))
+@pytest.mark.slow
 def test_counts_stay_in_bounds_and_every_number_is_finite(cold, sequence):
     bounded = policy(component={"minReplicas": 2, "maxReplicas": 20})
     state, time_s = State() if cold else experienced().state, experienced().time_s
@@ -76,6 +77,7 @@ def test_counts_stay_in_bounds_and_every_number_is_finite(cold, sequence):
     st.sampled_from([Reason.NO_SERIES, Reason.STALE_DATA, Reason.PARTIAL_RESPONSE, Reason.INVALID_VALUE]),
 )
 @settings(seeded, max_examples=20)
+@pytest.mark.slow
 def test_missing_evidence_never_removes_a_replica(rate, lost, reason):
     def lose(snapshot):
         for name in lost:
@@ -103,6 +105,7 @@ def test_more_demand_never_means_fewer_replicas(rate, factor):
 
 
 @pytest.mark.parametrize("rate", [3, 11, 27])
+@pytest.mark.slow
 def test_steady_load_gives_a_steady_fleet(rate):
     world = World(ready={P: 10, D: 14}, seed=rate).after_a_day(rate)
     world.run(rate, 240)

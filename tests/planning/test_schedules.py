@@ -60,6 +60,7 @@ def test_a_bad_entry_names_its_field(entry, words):
 
 
 @pytest.mark.parametrize("expect", ["4x", "16/s", "960 rpm"])
+@pytest.mark.slow
 def test_expected_traffic_is_met_from_its_first_minute_and_then_let_go(expect):
     launch = scheduled(LAUNCH | {"expect": expect})
     assert parse_policy(launch.to_resource()) == launch

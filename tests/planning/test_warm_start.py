@@ -74,6 +74,7 @@ def test_the_hardware_of_before_a_rollout_is_not_trusted():
 
 
 @pytest.mark.parametrize(("window", "window_s", "expected"), [("1d", DAY_S, 1.0), ("14d", 14 * DAY_S, 0.8)])
+@pytest.mark.slow
 def test_the_attainment_covers_the_objectives_window(window, window_s, expected):
     """Ten days ago the one decode replica had a day of nearly four times the load, and every request missed."""
     now_s = MONDAY_S + 14 * DAY_S
@@ -84,6 +85,7 @@ def test_the_attainment_covers_the_objectives_window(window, window_s, expected)
 
 
 @pytest.mark.parametrize(("day", "busy"), [(7, True), (12, False)], ids=["Monday", "Saturday"])
+@pytest.mark.slow
 def test_last_week_tells_a_weekday_from_a_weekend(day, busy):
     world, now_s = aggregated(5, startup_s=1700), MONDAY_S + day * DAY_S + 8.25 * 3600
     world.state = warm_start(world.policy, recorded(world, working_day, now_s), State())
@@ -98,6 +100,7 @@ def test_the_hedge_for_a_slow_start_up_goes_once_history_shows_no_need():
     assert wanted[0] > 4 >= wanted[1]
 
 
+@pytest.mark.slow
 def test_a_restarted_planner_arrives_at_nearly_the_same_rule():
     running = aggregated(6, cycle_s=60)
     for minute in range(360):
@@ -119,6 +122,7 @@ def test_a_retune_that_is_due_waits_for_the_policys_turn():
     assert world.state.tuning.time_s == world.time_s
 
 
+@pytest.mark.slow
 def test_state_stays_bounded():
     world, adapter = World(cycle_s=1800, ready={P: 1, D: 1}), TypeAdapter(State)
 

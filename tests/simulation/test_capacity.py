@@ -49,6 +49,7 @@ def exactly(profile, answer, factor=1.0):
     return setup, fleet, {Role(key): count for key, count in answer["replicas"].items()}
 
 
+@pytest.mark.slow
 def test_each_fleet_is_within_a_replica_or_a_tenth_of_the_true_one(result, profile):
     curves = result["curves"]
     for answer in (*result["traffic"], curves["ttft"][1], curves["itl"][0], curves["itl"][-1], curves["attainment"][0]):

@@ -47,6 +47,7 @@ def test_the_demos_hardware_has_a_name(arguments):
 
 
 @pytest.mark.parametrize(("name", "limit_s"), [("ttft", 0.3), ("itl", 0.008), ("e2e", 2)])
+@pytest.mark.slow
 def test_one_limit_is_enough(arguments, tmp_path, name, limit_s):
     more = f"--{name}", f"{limit_s}s", "--json", "--report", str(tmp_path / "report.html")
     result = json.loads(simulate(arguments[:4], *more))

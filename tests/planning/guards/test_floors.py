@@ -114,6 +114,7 @@ def _any_fault(rng, snapshot):
 
 @pytest.mark.parametrize("variants", [False, True])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_no_count_falls_on_doubtful_data(seed, variants):
     rng, world = random.Random(seed), settled() if variants else trained()
     for _ in range(15):

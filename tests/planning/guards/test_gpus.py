@@ -70,6 +70,7 @@ def test_the_higher_priority_gets_more_of_a_pool_that_both_want():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_pool_is_never_exceeded_even_midway(seed):
     rng = np.random.default_rng(seed)
     worlds = [pooled(name, float(rng.uniform(1, 5))) for name in ("a", "b")]

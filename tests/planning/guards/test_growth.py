@@ -55,6 +55,7 @@ def test_pods_that_fail_their_probes_under_a_first_burst_do_not_stop_growth(calm
 
 
 @pytest.mark.parametrize("seed", [0, None])
+@pytest.mark.slow
 def test_a_fall_in_the_cached_share_is_neither_chased_nor_called_unreachable(seed):
     def with_overhead(snapshot):
         ttft = snapshot.readings.traffic.ttft_s
@@ -98,6 +99,7 @@ def test_unreachable_expires():
 
 
 @pytest.mark.parametrize("distort", [not_by_pod, lambda snapshot: snapshot], ids=["totals", "by pod"])
+@pytest.mark.slow
 def test_growth_that_the_router_ignores_stops_and_is_tried_again(distort):
     world = World(ready={P: 3, D: 4}).after_a_day(20)
     world.run(20, 10, act=False)

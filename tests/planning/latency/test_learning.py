@@ -137,6 +137,7 @@ def test_tightening_the_objective_is_met_from_the_model_that_was_learned():
     assert world.attainment(20) >= 0.95
 
 
+@pytest.mark.slow
 def test_one_operating_point_cannot_show_that_an_objective_is_unreachable():
     """One replica holds a full batch at an ITL of 70 ms with no queue. Two would give about 30."""
     world = World(policy(mode="DryRun"), {P: 4, D: 1}, seed=None, cycle_s=300)

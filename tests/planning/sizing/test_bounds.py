@@ -45,6 +45,7 @@ def test_while_load_falls_and_nothing_waits_or_misses_the_count_never_rises(atta
 
 @pytest.mark.parametrize("attainment", ["99%", "99.9%"])
 @pytest.mark.parametrize("fade", [0, 30], ids=["at once", "slowly"])
+@pytest.mark.slow
 def test_a_trickle_after_a_busy_time_gets_no_more_replicas_and_soon_the_minimum(attainment, fade):
     world = in_charge(attainment, 60, [(12, 20)], replicas=7, rate=12)
     before = world.run(12, 10).targets[A]
@@ -57,6 +58,7 @@ def test_a_trickle_after_a_busy_time_gets_no_more_replicas_and_soon_the_minimum(
 
 @seeded
 @given(attainments, startups_s, st.integers(2, 6))
+@pytest.mark.slow
 def test_a_fleet_that_misses_far_less_than_its_budget_is_tried_smaller(attainment, startup_s, batch):
     """The engine understates its batch limit, so the model expects misses at loads where there are none."""
     world = in_charge(attainment, startup_s, replicas=12, cycle_s=300)
@@ -68,6 +70,7 @@ def test_a_fleet_that_misses_far_less_than_its_budget_is_tried_smaller(attainmen
 
 @seeded
 @given(attainments, startups_s, st.floats(0.15, 0.4))
+@pytest.mark.slow
 def test_misses_that_no_count_would_remove_buy_no_replicas(attainment, startup_s, share):
     def some_are_late(snapshot):
         seen = snapshot.readings.traffic.ttft_s

@@ -24,6 +24,7 @@ from tests.planning.world import (
 
 @pytest.mark.parametrize(("cycle_s", "cycles"), [(5, 300), (15, 100), (60, 30)])
 @pytest.mark.parametrize(("before", "after", "fewest", "most"), [(10, 35, 5, 14), (30, 10, 2, 4)], ids=["up", "down"])
+@pytest.mark.slow
 def test_replicas_follow_load_at_any_interval(cycle_s, cycles, before, after, fewest, most):
     world = World(ready=dict.fromkeys((P, D), before // 5), cycle_s=cycle_s, startup_s=min(3 * cycle_s, 60))
     world.after_a_day(before).run(before, 30)
@@ -31,6 +32,7 @@ def test_replicas_follow_load_at_any_interval(cycle_s, cycles, before, after, fe
     assert world.attainment(cycles // 3) >= 0.95
 
 
+@pytest.mark.slow
 def test_an_oversized_fleet_shrinks_and_still_meets_the_objective():
     world = World(ready={P: 20, D: 20}).after_a_day(30)
     decision = world.run(30, 240)
@@ -39,6 +41,7 @@ def test_an_oversized_fleet_shrinks_and_still_meets_the_objective():
     assert world.attainment(240) >= 0.95
 
 
+@pytest.mark.slow
 def test_a_stricter_objective_buys_more_replicas():
     def replica_cycles(attainment):
         world = trained(
@@ -59,6 +62,7 @@ def test_long_prompts_grow_prefill_and_not_decode():
     assert reasons(decision, P)[0] is Reason.SIZED
 
 
+@pytest.mark.slow
 def test_cached_prompt_tokens_cost_no_prefill():
     world = trained(40, ready={P: 6, D: 8})
     before = world.decisions[-1]
@@ -113,6 +117,7 @@ def test_an_itl_missed_only_through_load_is_not_called_unreachable():
     assert decision.components[D].latencies["itl"].observed_s < 0.05
 
 
+@pytest.mark.slow
 def test_a_learned_wave_is_met_ahead_of_time():
     def wave(time_s):
         return 35 - 25 * math.cos(2 * math.pi * time_s / 1800)
@@ -135,6 +140,7 @@ def test_the_sentence_gives_the_change_and_its_ground():
     assert part.expected_misses[part.current] > part.expected_misses[part.target]
 
 
+@pytest.mark.slow
 def test_misses_that_no_tail_explains_and_that_fall_slowly_with_the_fleet_are_still_brought_within_the_budget():
     def stalled(snapshot):
         """A share of streams in proportion to a replica's load is far too slow, and the mean hardly shows it."""

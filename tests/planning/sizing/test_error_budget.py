@@ -49,6 +49,7 @@ def test_misses_leave_the_attainment_with_the_window():
     assert after_a_bad_start("1d").error_budget_left < -1
 
 
+@pytest.mark.slow
 def test_a_dry_run_leaves_no_debt_to_buy_replicas_with():
     def after_half_an_hour(replicas):
         world = aggregated(replicas, policy(roles=(A,), mode="DryRun"))

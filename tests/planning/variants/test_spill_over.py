@@ -13,6 +13,7 @@ _STARTUP_AND_A_MINUTE = 8  # cycles
 
 
 @pytest.mark.parametrize("left", [0, 2, 4])
+@pytest.mark.slow
 def test_another_variant_takes_over_from_lost_pods_and_gives_way_when_they_return(left):
     world = settled()
     world.nodes[SLOW] = left
