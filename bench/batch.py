@@ -8,7 +8,7 @@ gateway that sheds it as llm-d does. The planner has seen no batch request befor
 Apart, the interactive fleet has the same planner and history. The batch fleet gets its requests at an even rate, and
 three days of history. It is sized twice: for the same objective, and for a patient one, 90% within 60 s and 250 ms,
 which lets it run nearly full. Every request is simulated, and starting replicas are billed. Misses are in error
-budgets. It needs no outside data, and about fifteen minutes on one core.
+budgets. It needs no outside data, and about 13 minutes of CPU.
 
     python -m bench.batch [CASE...] [--seed N] [--jobs N]
 """
