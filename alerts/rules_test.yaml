@@ -567,6 +567,23 @@ tests:
               description: The planner does not write its replica count.
               runbook_url: docs/runbooks.md#slaplannercompetingautoscaler
 
+  - name: nothing follows one policy, and another's ScaledObject came two minutes after it
+    input_series:
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="llama", reason="NotConsumed"}
+        values: 1x10
+      - series: sla_planner_note{instance="a", policy_namespace="serving", policy="qwen", reason="NotConsumed"}
+        values: 1x2 stale
+    alert_rule_test:
+      - {alertname: SLAPlannerNotConsumed, eval_time: 4m, exp_alerts: []}
+      - alertname: SLAPlannerNotConsumed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, policy_namespace: serving, policy: llama}
+            exp_annotations:
+              summary: Nothing applies the counts that serving/llama publishes.
+              description: Its mode is Publish, and no autoscaler follows it.
+              runbook_url: docs/runbooks.md#slaplannernotconsumed
+
   - name: one policy's writes keep failing, and another has one conflict
     input_series:
       - series: sla_planner_writes_total{instance="a", policy_namespace="serving", policy="llama", component="decode", result="failed"}

@@ -16,6 +16,7 @@ from tests.kube.objects import (
     limit_pods,
     open_crd,
     policy_for,
+    published_example,
 )
 from tests.stack import deployment, free_port, wait_for
 from tests.stack.faults import Fault, FaultProxy
@@ -146,6 +147,14 @@ def test_a_competing_autoscaler_fails_except_in_a_dry_run(doctor, llama, cluster
         beside = doctor(llama.policy(mode="DryRun"))["decode other writers"]
     assert (beside["status"], beside["fix"]) == ("ok", None)
     assert "old-scaler" in beside["detail"]
+
+
+def test_publishing_fails_until_an_autoscaler_reads_the_count(doctor, quiet, cluster):
+    consumer = published_example("hpa")
+    consumer["spec"]["scaleTargetRef"]["name"] = "llama-aggregated"
+    assert list(doctor(quiet.policy(mode="Publish")).failures) == ["aggregated consumer"]
+    with applied(cluster, quiet.namespace, consumer):
+        assert doctor(quiet.policy(mode="Publish")).failures == {}
 
 
 def test_an_unreadable_gpu_count_fails_only_under_a_budget(doctor, llama, cluster):
@@ -313,6 +322,7 @@ def test_an_applied_policy_is_checked_by_name_with_what_its_planner_reports(doct
     cluster.apply(yaml.safe_load(POLICY_CRD.read_text()))
     with applied(cluster, llama.namespace, llama.policy(profile="h200")):
         checks = doctor(args=["llama", "--namespace", llama.namespace])
+        assert report("False", "NotConsumed")["status"] == "fail"
         denied, running = report("False", "PermissionDenied"), report("True", "Scale")
     assert checks.failures == {}
     assert [checks[name]["status"] for name in ("decode running", "profile", "planner")] == ["ok", "skip", "warn"]

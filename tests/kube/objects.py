@@ -69,6 +69,13 @@ def scaled_object(name, target="llama", triggers=({"type": "cpu", "metadata": {}
     return item
 
 
+def published_example(name):
+    """The second document of an example for mode: Publish, without its namespace."""
+    item = list(yaml.safe_load_all((ROOT / f"manifests/examples/publish-{name}.yaml").read_text()))[1]
+    del item["metadata"]["namespace"]
+    return item
+
+
 def graph(name="llama", **services):
     return custom("nvidia.com/v1alpha1", "DynamoGraphDeployment", name, services=services)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from sla_planner.loop import cycle
+from sla_planner.loop import cycle, policies
 from sla_planner.planning import Adjustment, Reason, Verdict
 from sla_planner.policy import Role
-from tests.kube.objects import policy_for, policy_path, replicas_of, set_replicas
+from tests.kube.objects import policy_for, policy_path, published_example, replicas_of, set_replicas
 from tests.stack import deployment, wait_for
 
 pytestmark = pytest.mark.usefixtures("policy_crd")
@@ -114,6 +114,25 @@ def test_it_warns_at_once_when_misses_are_far_over_the_allowed_share(cluster, na
         (event,) = events("MissesHigh")
     assert event["type"] == "Warning"
     assert event["message"] == "700 requests/s arrive, 153 wait, 40.0% miss, OVER the 5.0% allowed"
+
+
+def test_counts_that_nothing_applies_are_reported_until_they_are_followed(
+    cluster, namespace, in_process, status, events, monkeypatch
+):
+    policy = policy_for(namespace, mode="Publish", name="gemma")
+    policy["spec"]["components"]["aggregated"]["minReplicas"] = 3
+    cluster.apply(deployment("gemma"), policy, namespace=namespace)
+    with in_process():
+        alone, (event,) = status("Ready", "NotConsumed")["Ready"], events("NotConsumed")
+        cluster.apply(published_example("hpa"), namespace=namespace)  # no controller runs it
+        status("Ready", "Publish")
+        monkeypatch.setattr(policies, "_APPLY_S", 0.3)
+        ignored = status("Ready", "NotConsumed")["Ready"]
+        set_replicas(cluster, namespace, "gemma", 3)
+        status("Ready", "Publish")
+    assert (alone["status"], event["type"], event["message"]) == ("False", "Warning", alone["message"])
+    assert "it has no HPA or ScaledObject" in alone["message"]
+    assert ignored["message"].startswith("Deployment gemma has stayed at 1 for over 300 ms, and 3 is published")
 
 
 def test_a_misspelt_pause_holds_the_count_and_names_the_annotation(cluster, namespace, in_process, status, events):

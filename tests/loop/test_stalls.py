@@ -1,10 +1,12 @@
-"""The whole loop on a real API server and Prometheus, when pods do not come or cannot drain. Nothing is scripted."""
+"""The whole loop on a real API server and Prometheus, when pods cannot come, drain or sleep. Nothing is scripted."""
 
 import logging
+import math
 
 import pytest
 
 from sla_planner.kube.workloads import observed
+from sla_planner.records.explain import explain, find_records
 from tests.kube.objects import gated, limit_pods, planner_events, policy_path, replicas_of
 from tests.stack import deployment, wait_for
 from tests.stack.serving import AGGREGATED, Serving
@@ -82,3 +84,17 @@ def test_a_vllm_that_would_cut_its_streams_is_reported_until_the_setting_is_rais
             assert reported("StreamsAtRisk", "StreamsCut", "--shutdown-timeout")["Ready"] == ("True", "Scale")
             serve("--shutdown-timeout 25")
             cluster.kubectl("wait", "slapolicy/llama", "--for=condition=StreamsAtRisk=False", "-n", namespace)
+
+
+def test_scale_to_zero_on_plain_vllm_is_reported_before_the_model_is_ever_idle(
+    cluster, namespace, prometheus, kubelet, in_process, reported, tmp_path
+):
+    record = tmp_path / "decisions.jsonl"
+    with Serving(cluster, prometheus, namespace, engine="vllm", roles=AGGREGATED, rate_per_s=2) as serving:
+        cluster.apply(serving.policy({"maxReplicas": 1}, scaleToZero={}), namespace=namespace)
+        serving.wait_until_scraped()
+        with in_process(prometheus_url=prometheus.url, interval_s=0.5, record=(record, 2**24)):
+            reported("ScaleToZeroBlocked", "ArrivalsNotCounted", "Set frontend.selector or queries.arrivals")
+    page = explain(*find_records(record, None, math.inf))
+    assert "ArrivalsNotCounted: scaleToZero has no effect" in page
+    assert "SignalMissing" not in page

@@ -120,7 +120,8 @@ def _check_planner(resource: PolicyResource) -> Check:
     for condition in resource.status.get("conditions", ()):
         if (condition["type"], condition["status"]) == ("Ready", "False"):
             detail = f"it reports {condition['reason']}: {condition.get('message', '')}"
-            return Check("planner", Status.WARN, detail, "See kubectl describe slapolicy, and the planner's log.")
+            status = Status.FAIL if condition["reason"] == Reason.NOT_CONSUMED else Status.WARN  # only it can time that
+            return Check("planner", status, detail, "See kubectl describe slapolicy, and the planner's log.")
     return Check("planner", Status.OK, "one has reported on this version of the policy")
 
 
@@ -225,6 +226,8 @@ def _check_workload(policy: Policy, key: WorkloadId, observed: Observed | Missin
         yield Check.of(f"{key} other writers", blocked, Status.WARN if dry else Status.FAIL)
     else:
         yield Check(f"{key} other writers", Status.OK, "no competing autoscaler or owner")
+    if observed.unconsumed:
+        yield Check.of(f"{key} consumer", observed.unconsumed)
     yield _gpu_count(f"{key} GPU count", policy, key, observed)
 
 

@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sla_planner.checks import Check, Status
-from sla_planner.planning import NOT_EXPOSED, Decision, Histogram, Missing, Readings, Reason, Snapshot, miss_share
+from sla_planner.planning import (
+    NOT_EXPOSED,
+    Cause,
+    Decision,
+    Histogram,
+    Missing,
+    Readings,
+    Reason,
+    Snapshot,
+    miss_share,
+)
 from sla_planner.policy import Policy, Role, Signal, WorkloadId, format_duration
 from sla_planner.telemetry.attribution.inventory import OwnedSeries
 from sla_planner.telemetry.attribution.series import Subject
@@ -137,8 +147,7 @@ def _data_problems(policy: Policy, readings: Readings) -> Iterator[Check]:
     for note in readings.notes:
         yield Check.of("data", note, Status.FAIL if note.reason in _FAILING_NOTES else Status.WARN)
     if policy.spec.scale_to_zero and not readings.traffic.counted_at_frontend:
-        fix = "Set frontend.selector, or give queries.arrivals from a gateway, or remove scaleToZero."
-        yield Check("scale to zero", Status.FAIL, "no frontend counts arrivals, so nothing could wake the model", fix)
+        yield Check.of("scale to zero", Cause(Reason.ARRIVALS_NOT_COUNTED, "nothing could wake the model"))
 
 
 def check_trust(decision: Decision) -> Check:

@@ -198,9 +198,10 @@ class Cycle:
         policy, before = observation.subject.policy, running.state
         if self._settings.dry_run:  # planning, the record and the gauges must all know that nothing is written
             policy = in_mode(policy, Mode.DRY_RUN)
+        unconsumed = tracked.unconsumed()
         if policy.spec.mode is Mode.DRY_RUN:
-            snapshot = _unblocked(snapshot)
-        if notes := tuple(filter(None, (tracked.entry.refused, tracked.left.cause))):
+            snapshot, unconsumed = _unblocked(snapshot), []
+        if notes := tuple(filter(None, (tracked.entry.refused, tracked.left.cause, *unconsumed))):
             snapshot = replace(snapshot, readings=replace(snapshot.readings, notes=snapshot.readings.notes + notes))
         decision, running.state = step(policy, snapshot, before)
         record = Record(policy, snapshot, decision)

@@ -1,6 +1,7 @@
 """The policies that the loop follows: which version of each is in force, and what is kept about it between cycles."""
 
 import math
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,8 +16,12 @@ from sla_planner.loop.left_behind import LeftBehind
 from sla_planner.loop.settings import Settings
 from sla_planner.loop.warm_start import WarmStart
 from sla_planner.planning import Cause, Missing, Reason, State, Workload
-from sla_planner.policy import Policy, WorkloadId, load_policies
+from sla_planner.policy import Mode, Policy, WorkloadId, load_policies
 from sla_planner.records.files import Record
+from sla_planner.words import duration
+
+_APPLY_S = 600.0  # for another autoscaler to follow a published count: twice an HPA's default wait before a shrink
+_HPA_TOLERANCE = 0.1  # it ignores a smaller change
 
 
 def advise(cause: Cause) -> str:
@@ -120,6 +125,7 @@ class Tracked:
     misses_objective: bool = False
     status_sent_at: float = -math.inf
     deleted: bool = False
+    unapplied_at: dict[tuple[WorkloadId, int, bool], float] = field(default_factory=dict)  # by count and direction
 
     @property
     def workloads(self) -> dict[WorkloadId, Workload | Missing]:
@@ -135,6 +141,24 @@ class Tracked:
         workloads = self.record.snapshot.workloads if self.record else {}
         causes = (each if isinstance(each, Missing) else each.blocked for each in workloads.values())
         return next(filter(None, causes), self.write_failure)
+
+    def unconsumed(self) -> list[Cause]:
+        """Why published counts are not applied. Called once a cycle, to time those that a workload does not follow."""
+        published = self.record.decision.targets if self.record and self.record.policy.spec.mode is Mode.PUBLISH else {}
+        causes, now, earlier, self.unapplied_at = [], time.monotonic(), self.unapplied_at, {}
+        for key, found in self.observed.items():
+            if isinstance(found, Missing):
+                continue
+            count, ref = found.workload.desired, found.target.ref
+            if found.unconsumed:
+                causes.append(found.unconsumed)
+            elif abs(published.get(key, count) - count) > _HPA_TOLERANCE * count:
+                gap = key, count, published[key] > count
+                self.unapplied_at[gap] = earlier.get(gap, now)
+                if now - self.unapplied_at[gap] >= _APPLY_S:
+                    stayed = f"{ref.kind} {ref.name} has stayed at {count} for over {duration(_APPLY_S)}"
+                    causes.append(Cause(Reason.NOT_CONSUMED, f"{stayed}, and {published[key]} is published"))
+        return causes
 
     def follow(self, entry: Entry, settings: Settings) -> None:
         """Run the entry's policy or, if that is refused, the last valid one. With neither, `entry.invalid` is set."""

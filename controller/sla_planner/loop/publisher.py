@@ -181,15 +181,19 @@ def _conditions(policy: Policy, decision: Decision, obstacle: Cause | None) -> d
     within = Condition(False, "WithinLimits", "No maximum, GPU budget, router, pause or stalled pod holds a count.")
     moving = Condition(False, "NoneStalled", "No pod is known to be refused, gated or stuck.")
     draining = Condition(False, "NoCutExpected", "No request is known to outlast a pod that is removed.")
-    obstacle = obstacle or _shortage(decision)
-    return {
+    unconsumed = next((note for note in decision.notes if note.reason is Reason.NOT_CONSUMED), None)
+    obstacle = obstacle or unconsumed or _shortage(decision)
+    conditions = {
         "Ready": Condition.of(False, obstacle) if obstacle else ready,
         "ObjectiveMet": _objective_met(policy, decision),
         "Fallback": Condition.of(True, decision.fallback) if decision.fallback else sound,
         "ScalingLimited": Condition.of(True, limits[0]) if limits else within,
         "PodsStalled": _noted(decision, *STALLS) or moving,
         "StreamsAtRisk": _noted(decision, Reason.STREAMS_CUT) or draining,
-    } | ({"DryRunVerdict": verdict} if (verdict := _dry_run_verdict(policy, decision)) else {})
+        "ScaleToZeroBlocked": _noted(decision, Reason.ARRIVALS_NOT_COUNTED),
+        "DryRunVerdict": _dry_run_verdict(policy, decision),
+    }
+    return {kind: condition for kind, condition in conditions.items() if condition}
 
 
 def _figures(record: Record) -> Json:

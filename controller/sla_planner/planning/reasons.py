@@ -52,6 +52,7 @@ class Reason(StrEnum):
     TARGET_NOT_FOUND = "TargetNotFound", "Correct scaleTargetRef, or create the workload in the policy's namespace."
     TARGET_OWNED = "TargetOwned", "Its owner undoes direct writes; point scaleTargetRef at the owner."
     COMPETING_WRITER = "CompetingWriter", "Remove the other autoscaler, or set mode: Publish and let it do the writing."
+    NOT_CONSUMED = "NotConsumed", "Have an HPA or KEDA follow sla_planner_desired_replicas, or set mode: Scale."
     WRITE_CONFLICT = "WriteConflict", "The count changed meanwhile; if this repeats, find what else writes it."
     WRITE_FAILED = "WriteFailed", "The API server refused the new count; its answer is in the message."
     INVALID_POLICY = "InvalidPolicy", "Correct the field that is named."
@@ -113,6 +114,7 @@ class Reason(StrEnum):
     ROUTING_WASTES_MIX = "RoutingWastesMix", "Fast replicas get no more requests than slow ones; route by load."
     EXTRAPOLATING = "Extrapolating", "The load is beyond what the model has seen, so it is approached in steps."
     TTFT_ESTIMATED = "TtftEstimated", "No frontend measures TTFT, so it is built from the components' own timings."
+    ARRIVALS_NOT_COUNTED = "ArrivalsNotCounted", "Set frontend.selector or queries.arrivals, or sleep by a schedule."
     SCHEDULE_PASSED = "SchedulePassed", "Correct the date, or remove the entry; keep one with expect for a week."
     SCHEDULE_WAITING = "ScheduleWaiting", "A schedule cannot be followed yet; the message says what it waits for."
     PRIORITY_NOT_FOUND = "PriorityNotFound", "Correct objective.priorities; until then, it covers every request."
@@ -136,6 +138,8 @@ WARNING_NOTES = (
     Reason.ROUTING_WASTES_MIX,
     Reason.SCHEDULE_PASSED,
     Reason.SCHEDULE_WAITING,
+    Reason.ARRIVALS_NOT_COUNTED,
+    Reason.NOT_CONSUMED,
     Reason.BATCH_CROWDING,
     Reason.PRIORITY_NOT_FOUND,
     Reason.DEADLINE_AT_RISK,

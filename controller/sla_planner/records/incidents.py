@@ -19,7 +19,7 @@ _FEWEST_MISSES = 5  # over the allowed number; fewer may be chance
 _BEFORE_S = 600.0  # the load before an incident is the median of this time
 _SURGE = 1.25  # the rise from that load that is called a surge
 _LATE_STARTUPS, _LEAST_LATE_S = 2, 60.0  # a replica that is not ready after two start-ups is late
-_BLOCKS = (Reason.PAUSED, Reason.COMPETING_WRITER, Reason.TARGET_OWNED)
+_BLOCKS = (Reason.PAUSED, Reason.COMPETING_WRITER, Reason.TARGET_OWNED, Reason.NOT_CONSUMED)
 _NOT_SERVING = (Reason.ENGINE_STUCK, Reason.POD_STUCK, Reason.REPLICAS_UNUSED)
 _NOT_BLIND = ("", *EXPECTED, Reason.NO_READY_WORKERS)  # with no worker, the counts tell more than the fallback does
 

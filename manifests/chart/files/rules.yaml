@@ -282,6 +282,16 @@ groups:
           description: The planner does not write its replica count.
           runbook_url: docs/runbooks.md#slaplannercompetingautoscaler
 
+      - alert: SLAPlannerNotConsumed
+        expr: max by (policy_namespace, policy) (sla_planner_note{reason="NotConsumed"}) == 1
+        for: 5m
+        keep_firing_for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing applies the counts that {{ $labels.policy_namespace }}/{{ $labels.policy }} publishes."
+          description: "Its mode is Publish, and no autoscaler follows it."
+          runbook_url: docs/runbooks.md#slaplannernotconsumed
+
       - alert: SLAPlannerWritesFailing
         expr: |
           sum by (policy_namespace, policy, component) (increase(sla_planner_writes_total{result!="succeeded"}[5m])) > 0

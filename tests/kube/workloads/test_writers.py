@@ -1,12 +1,14 @@
 """A workload that something else scales, or whose owner undoes writes, is left alone and the other is named."""
 
 import pytest
+import yaml
 
+from sla_planner.kube.workloads.cluster import connect
 from sla_planner.kube.workloads.writes import Scaler
 from sla_planner.planning import Reason
 from tests.kube import objects
 from tests.kube.objects import COMPONENT_LABEL, GRAPH_LABEL, custom, fetch, hpa, policy_for, replicas_of, set_replicas
-from tests.stack import deployment
+from tests.stack import ROOT, deployment
 
 SCALED_OBJECT = objects.scaled_object("other")
 POD_AUTOSCALER = custom(
@@ -142,3 +144,36 @@ def test_another_policys_variant_blocks_its_workload(cluster, namespace, observe
     }
     cluster.apply(deployment("llama"), other, namespace=namespace)
     assert observe(policy_for(namespace)).workload.blocked.detail.endswith("SLAPolicy other")
+
+
+def test_published_counts_need_an_autoscaler_that_runs_and_reads_them(cluster, namespace, observe):
+    policy = policy_for(namespace, mode="Publish", name="mistral")
+
+    def expect(words):
+        observe(policy, until=lambda found: words in str(found.unconsumed))
+
+    cluster.apply(deployment("mistral"), namespace=namespace)
+    expect("it has no HPA or ScaledObject")
+    assert observe(policy_for(namespace, name="mistral")).unconsumed is None
+    with connect(objects.grant(cluster, namespace, objects.LEAST_PERMISSIONS)) as unable_to_list:
+        assert observe(policy, through=unable_to_list).unconsumed is None
+    cluster.apply(hpa("cpu", target="mistral"), namespace=namespace)
+    expect("no sla_planner metric is named in HorizontalPodAutoscaler cpu")
+    cluster.apply(objects.published_example("keda"), namespace=namespace)
+    observe(policy, until=lambda found: found.unconsumed is None)
+    cluster.kubectl("annotate", "scaledobject", "mistral", "autoscaling.keda.sh/paused=true", "-n", namespace)
+    expect("ScaledObject mistral is paused")
+
+
+def test_the_kserve_example_publishes_for_the_objects_that_kserve_makes_of_it(cluster, namespace, observe):
+    """No operator runs, so the Deployment and the ScaledObject are made here, under KServe's names."""
+    policy, service = yaml.safe_load_all((ROOT / "manifests/examples/publish-kserve.yaml").read_text())
+    policy["metadata"]["namespace"] = service["metadata"]["namespace"] = namespace
+    crds = yaml.safe_load_all((ROOT / "tests/manifests/crds.yaml").read_text())
+    cluster.apply(next(crd for crd in crds if crd["spec"]["names"]["kind"] == service["kind"]))
+    cluster.apply(service)
+    owner, name = fetch(cluster, service["kind"], "phi", namespace), "phi-kserve"
+    made = deployment(name), objects.scaled_object(f"{name}-keda", name, **owner["spec"]["scaling"]["keda"])
+    cluster.apply(*(objects.owned_by(each, owner) for each in made), namespace=namespace)
+    found = observe(policy)
+    assert (found.target.owner, found.workload.blocked, found.unconsumed) == ((service["kind"], "phi"), None, None)

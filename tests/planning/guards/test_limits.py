@@ -118,4 +118,4 @@ def test_there_is_no_sleep_without_a_frontend_to_wake_it():
     world = World(policy=policy(scaleToZero={"after": "1m"}))
     decision = world.run(0, 30, lambda snapshot: with_traffic(snapshot, counted_at_frontend=False))
     assert decision.targets == {P: 1, D: 1}
-    assert Reason.SIGNAL_MISSING in noted(decision)
+    assert Reason.ARRIVALS_NOT_COUNTED in noted(decision)

@@ -82,6 +82,20 @@ def conflict(target: Target, autoscalers: Sequence[Autoscaler], policy: Policy |
     return None
 
 
+def unconsumed(target: Target, autoscalers: Sequence[Autoscaler]) -> Cause | None:
+    """Set unless one of them runs and names a metric of the planner."""
+    others = [each for each in autoscalers if each.kind != objects.POLICY.name]
+    readers = [each for each in others if "sla_planner" in str(each.spec)]
+    if any(not (each.paused or each.remark) for each in readers):
+        return None
+    why = "it has no HPA or ScaledObject"
+    if readers:
+        why = f"{readers[0]} is paused{readers[0].remark}"
+    elif others:
+        why = f"no sla_planner metric is named in {' or '.join(sorted(map(str, others)))}"
+    return Cause(Reason.NOT_CONSUMED, f"nothing applies the count of {target.ref.kind} {target.ref.name}: {why}")
+
+
 def _remedy(owned: Target) -> str:
     for kind, labels in PART_LABELS.items():
         name, component = map(owned.labels.get, labels)

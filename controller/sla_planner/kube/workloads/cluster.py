@@ -22,6 +22,7 @@ from sla_planner.kube.workloads.autoscalers import (
     conflict,
     read_autoscaler,
     target_key,
+    unconsumed,
 )
 from sla_planner.kube.workloads.observed import Observed, WorkloadMemory, measure
 from sla_planner.kube.workloads.pods import Pod
@@ -195,7 +196,20 @@ class _Namespace:
             each for each in self._autoscalers.get(target_key(target.ref), ()) if (each.kind, each.name) != own
         )
         observed = measure(target, pods, conflict(target, others, policy) or reverting, memory, given_startup_s)
+        if policy and policy.spec.mode is Mode.PUBLISH and self._shows_autoscalers:
+            of_owner = self._autoscalers.get(target.owner, ()) if target.owner else ()
+            observed = replace(observed, unconsumed=unconsumed(target, (*others, *of_owner)))
         return replace(observed, autoscalers=others)
+
+    @cached_property
+    def _shows_autoscalers(self) -> bool:
+        for kind in (objects.HPA, objects.SCALED_OBJECT):
+            try:
+                self._all(kind)
+            except KubeError as error:
+                if error.status != 404:  # a kind that is not installed has no objects
+                    return False
+        return True
 
     @cached_property
     def _autoscalers(self) -> Mapping[TargetKey, list[Autoscaler]]:

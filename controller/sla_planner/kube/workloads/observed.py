@@ -126,6 +126,7 @@ class Observed:
     drain: Drain | None
     memory: WorkloadMemory = field(repr=False, compare=False)
     autoscalers: tuple[Autoscaler, ...] = ()  # the others that name it, paused ones too
+    unconsumed: Cause | None = None  # under mode: Publish, why no autoscaler would apply the count
 
 
 def measure(

@@ -235,5 +235,5 @@ def _notes(now: SizingInput, proposals: dict[WorkloadId, Proposal], needs: dict[
     if not needs and schedules.expectations(now.policy, now.snapshot.time_s, schedules.lead_s(now.snapshot)):
         yield Cause(Reason.SCHEDULE_WAITING, "expect needs a model learned from traffic; until then use minReplicas")
     traffic = now.snapshot.readings.traffic
-    if now.policy.spec.scale_to_zero and now.evidence.grade is Grade.IDLE and not traffic.counted_at_frontend:
-        yield Cause(Reason.SIGNAL_MISSING, "no frontend counts arrivals, so nothing could wake the model from zero")
+    if now.policy.spec.scale_to_zero and known(traffic.arrivals_per_s) is not None and not traffic.counted_at_frontend:
+        yield Cause(Reason.ARRIVALS_NOT_COUNTED, "scaleToZero has no effect: no gateway counts requests to wake on")
