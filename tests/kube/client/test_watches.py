@@ -77,7 +77,7 @@ def test_the_planners_own_write_shows_before_the_cache_has_it(cluster, namespace
 def test_growth_whose_write_got_no_answer_counts_as_holding_gpus(namespace, proxy, kube, observe):
     proxy.only, proxy.fault = lambda request: request.method == "PATCH", Fault.REFUSE
     scaler, observed = Scaler(kube.api, lambda: True), observe(policy_for(namespace), desired=2)
-    scaler.reserve(observed, 5)
+    observed.memory.writing(5)
     assert scaler.scale(observed, 5, {}).reason is Reason.WRITE_FAILED
     workload = observe(policy_for(namespace)).workload
     assert (workload.desired, workload.draining) == (2, 3)
