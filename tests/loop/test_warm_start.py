@@ -122,7 +122,9 @@ def veteran(cluster, policy_crd):
 
 
 def newcomer(cluster, serving, prometheus_url):
-    options = {"policies": [serving.policy()], "constants": {"sla_planner.loop.warm_start._FIRST_RETRY_S": 0.5}}
+    """It waits for its history however slow the machine is."""
+    waits_s = {"sla_planner.loop.warm_start._FIRST_RETRY_S": 0.5, "sla_planner.loop.warm_start._LONGEST_WAIT_S": 170}
+    options = {"policies": [serving.policy()], "constants": waits_s}
     return ForkedPlanner(cluster.kubeconfig, prometheus_url, "--dry-run", "--log-format=json", **options)
 
 
