@@ -104,6 +104,7 @@ def test_a_policy_from_its_first_mistake_to_its_deletion(cluster, prometheus, we
     check_the_probes_pass_and_one_planner_leads(cluster, planners)
     check_load_gives_scaling_status_and_events(cluster, serving)
     check_the_maximum_and_another_autoscaler_raise_alerts(cluster, prometheus, serving)
+    check_a_dry_run_beside_that_autoscaler_gives_a_verdict(cluster, prometheus, serving.namespace)
     check_every_dashboard_query_has_a_result_and_every_rule_evaluates(prometheus, namespace, start_s)
 
     cluster.kubectl("delete", "slapolicy", "llama", "-n", namespace)
@@ -158,6 +159,13 @@ def check_the_maximum_and_another_autoscaler_raise_alerts(cluster, prometheus, s
     wait_for_alert("SLAPlannerAtMaximum")
     cluster.kubectl("autoscale", "deployment", "llama-decode", "--max=2", "-n", serving.namespace)
     wait_for_alert("SLAPlannerCompetingAutoscaler")
+
+
+def check_a_dry_run_beside_that_autoscaler_gives_a_verdict(cluster, prometheus, namespace):
+    cluster.kubectl("patch", "sla", "llama", "-n", namespace, "--type=merge", '--patch={"spec": {"mode": "DryRun"}}')
+    wait_for(lambda: "estimatedAttainment" in status(cluster, namespace).get("dryRun", {}), "a verdict", PATIENCE_S)
+    scraped = f'count_over_time(sla_planner_dry_run_start_timestamp_seconds{{policy_namespace="{namespace}"}}[1m]) > 3'
+    wait_for(lambda: prometheus.query(scraped), "its gauges", PATIENCE_S)
 
 
 def finite_samples(prometheus, query, start_s):
