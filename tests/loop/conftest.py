@@ -1,6 +1,6 @@
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -54,16 +54,7 @@ def nowhere():
 @pytest.fixture
 def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
     """Run the loop on a thread, where a test can patch it. Without `policies` it follows the namespace's resources."""
-    stopping, run_cycle = threading.Event(), process._run_cycle
-
-    def run_cycle_unless_stopping(*arguments):
-        if stopping.is_set():
-            raise KeyboardInterrupt
-        run_cycle(*arguments)
-
-    def run(settings):
-        with suppress(KeyboardInterrupt):
-            process.run(settings)
+    stopping = threading.Event()
 
     @contextmanager
     def in_process(*policies, prometheus_url=nowhere, interval_s=0.1, **options):
@@ -75,7 +66,7 @@ def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
             namespaces=(namespace,),
             **options,
         )
-        thread = threading.Thread(target=run, args=(settings,), daemon=True)
+        thread = threading.Thread(target=process.run, args=(settings, stopping), daemon=True)
         thread.start()
         try:
             yield
@@ -85,6 +76,5 @@ def in_process(cluster, namespace, nowhere, tmp_path, monkeypatch):
             stopping.clear()
 
     monkeypatch.setattr(process, "time", SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=stopping.wait))
-    monkeypatch.setattr(process, "_run_cycle", run_cycle_unless_stopping)
     monkeypatch.setattr(process, "configure_logs", lambda _: None)
     return in_process

@@ -1,7 +1,9 @@
 """`sla-planner run`: the control loop."""
 
 import signal
+import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -87,18 +89,20 @@ def run(record_file: Path | None, record_max_mb: int, log_format: str, **options
     for _, pool in options["allow_pools"]:
         if pool not in options["gpu_pools"]:
             raise click.UsageError(f"--allow-pool names {quoted(pool)}, which is no pool; add --gpu-pool {pool}=GPUS")
+    stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, _interrupt_once)
+        signal.signal(number, partial(_interrupt_once, stopping))
     with suppress(KeyboardInterrupt):
         from sla_planner.loop.process import run
         from sla_planner.loop.settings import Settings
 
         record = (record_file, record_max_mb * 2**20) if record_file else None
-        run(Settings(record=record, json_logs=log_format == "json", **options))
+        run(Settings(record=record, json_logs=log_format == "json", **options), stopping)
 
 
-def _interrupt_once(*_: object) -> None:
+def _interrupt_once(stopping: threading.Event, *_: object) -> None:
     """Break out of whatever the loop is waiting for. A second signal must not cut the handover short."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
+    stopping.set()
     raise KeyboardInterrupt

@@ -260,6 +260,8 @@ class Cycle:
         try:
             yield
         except Exception as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # pydantic wraps one that comes while it serializes
+                raise error.__cause__ from None
             self._publisher.exporter.count_error(Reason.INTERNAL_ERROR)
             self._publisher.failure(tracked, Cause(Reason.INTERNAL_ERROR, repr(error)), error)
 

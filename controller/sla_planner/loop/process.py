@@ -53,14 +53,16 @@ def configure_logs(as_json: bool) -> None:
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # its warnings repeat ours, with whole URLs
 
 
-def run(settings: Settings) -> None:
-    """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over."""
+def run(settings: Settings, stopping: threading.Event) -> None:
+    """Runs until KeyboardInterrupt, and lets that through once the writes have ended and the Lease is handed over.
+
+    A library can swallow the interrupt, so it also ends after a cycle in which `stopping` was set.
+    """
     configure_logs(settings.json_logs)
     file = PolicyFile(settings.policy_file, settings) if settings.policy_file else None
     recorder = Recorder(*settings.record) if settings.record else None
     lease_name = None if settings.dry_run else settings.lease  # a dry run must never keep a real planner waiting
     exporter = Exporter(settings.interval_s, "/".join(lease_name or ()))
-    stopping = threading.Event()
 
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1))  # the fits are tiny, and idle BLAS threads spin
@@ -92,6 +94,8 @@ def run(settings: Settings) -> None:
         for number in count(1):
             started = time.monotonic()
             _run_cycle(cycle, entries, endpoints, exporter)
+            if stopping.is_set():
+                return
             if number % _CYCLES_BETWEEN_COLLECTIONS == 0:
                 gc.collect()
             sleep(max(0.0, started + settings.interval_s - time.monotonic()))
