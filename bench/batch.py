@@ -13,15 +13,12 @@ budgets. It needs no outside data, and about 13 minutes of CPU.
     python -m bench.batch [CASE...] [--seed N] [--jobs N]
 """
 
-import argparse
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from statistics import geometric_mean, mean
 
 import numpy as np
 
-from bench.days import CASES, DAY_S, DOCUMENTS, HISTORY_S, HOUR_S, day_from, planned, prepared, traffic
+from bench.days import CASES, DAY_S, DOCUMENTS, HISTORY_S, HOUR_S, day_from, planned, prepared, run_cases, traffic
 from sla_planner.planning import Reason
 from sla_planner.policy import parse_policy
 from sla_planner.simulation.fleet.requests import Dispatcher
@@ -103,21 +100,12 @@ def summary(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", type=int, help="of bench.days; by default, all")
-    parser.add_argument("--seed", type=int, default=0, help="of the traffic")
-    parser.add_argument("--jobs", type=int, default=2, help="cases to run at once")
-    args, results = parser.parse_args(), []
-    if not set(args.cases) <= set(range(len(CASES))):
-        parser.error(f"the cases are 0 to {len(CASES) - 1}")
-    print("| Case | Budgets | Without batch | Batch ended early by | Time in `DeadlineAtRisk` | GPU-hours ", end="")
-    print("| Interactive alone | Batch alone, and the saving | Patient batch alone, and the saving |")
-    print("|--:" * 9 + "|", flush=True)
-    with ProcessPoolExecutor(args.jobs) as pool:
-        for result in pool.map(partial(play, args.seed), args.cases or range(len(CASES))):
-            results.append(result)
-            print(result, flush=True)
-    print(f"\n{summary(results)}")
+    titles = (
+        "| Case | Budgets | Without batch | Batch ended early by | Time in `DeadlineAtRisk` | GPU-hours "
+        "| Interactive alone | Batch alone, and the saving | Patient batch alone, and the saving |\n"
+        f"{'|--:' * 9}|"
+    )
+    print(f"\n{summary(run_cases(__doc__, play, titles))}")
 
 
 if __name__ == "__main__":

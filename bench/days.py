@@ -223,21 +223,29 @@ def summary(results):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def run_cases(description, play, titles):
+    """Play the cases that the command line names, and print each row as it comes."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", type=int, help=f"0 to {len(CASES) - 1}; by default, all")
     parser.add_argument("--seed", type=int, default=0, help="of the traffic")
     parser.add_argument("--jobs", type=int, default=2, help="cases to run at once")
     args, results = parser.parse_args(), []
     if not set(args.cases) <= set(range(len(CASES))):
         parser.error(f"the cases are 0 to {len(CASES) - 1}")
-    print("| Case | Service | Attainment | Budgets | GPU-hours | Against the fixed fleet | Against the HPA |")
-    print("|--:|---|--:|--:|--:|--:|--:|", flush=True)
+    print(titles, flush=True)
     with ProcessPoolExecutor(args.jobs) as pool:
         for result in pool.map(partial(play, args.seed), args.cases or range(len(CASES))):
             results.append(result)
             print(result, flush=True)
-    print(f"\n{summary(results)}")
+    return results
+
+
+def main():
+    titles = (
+        "| Case | Service | Attainment | Budgets | GPU-hours | Against the fixed fleet | Against the HPA |\n"
+        "|--:|---|--:|--:|--:|--:|--:|"
+    )
+    print(f"\n{summary(run_cases(__doc__, play, titles))}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from sla_planner.kube.workloads.observed import Observed
 from sla_planner.kube.workloads.targets import Target
 from sla_planner.planning import Histogram, Missing, Readings, Workload, miss_share
 from sla_planner.policy import Role, Schedule, format_duration, parse_policy
+from sla_planner.policy.schema import MOST_SCHEDULES
+from sla_planner.policy.values import MOST_REPLICAS
 from sla_planner.telemetry.attribution.inventory import OwnedSeries
 from sla_planner.telemetry.attribution.series import grouped, workload_name
 from sla_planner.telemetry.engines import Measure
@@ -60,7 +62,6 @@ _SUGGESTED_MISSES = 0.02  # of the 5% allowed, for each of the two latencies
 _ROUND_LIMITS_S = tuple(float(f"{digits}e{power}") for power in range(-2, 4) for digits in (1, 1.5, 2, 3, 5, 7.5))
 _NEAR_EDGE = 2.5  # a limit moves up to a bucket edge within this ratio, the widest in the engines' default buckets
 _LOWEST_MAX_REPLICAS = 8  # so that a dry run can show growth
-_MOST_REPLICAS, _MOST_SCHEDULES = 1000, 64  # that a policy takes
 _HEADER = {"apiVersion": "sla-planner.dev/v1alpha1", "kind": "SLAPolicy"}
 
 
@@ -321,7 +322,7 @@ def _lines(name: str, namespace: str, group: dict[Role, Worker], history: _Lookb
     entries = [entry for role, worker in group.items() if worker.adopted for entry in _schedules(role, worker.adopted)]
     if any(entry.startswith("-") for entry in entries):
         yield "  schedules:"
-    yield from (f"    {'# No room for: ' * (at >= _MOST_SCHEDULES)}{entry}" for at, entry in enumerate(entries))
+    yield from (f"    {'# No room for: ' * (at >= MOST_SCHEDULES)}{entry}" for at, entry in enumerate(entries))
 
 
 def _objective(measured: Mapping[str, Histogram], period: str) -> Iterator[str]:
@@ -359,8 +360,8 @@ def _component(worker: Worker, peak_replicas: int) -> Iterator[str]:
         yield f"# Before mode: Scale: {workload.blocked.detail}. {workload.blocked.reason.advice}"
 
 
-def _within(replicas: int, most: int = _MOST_REPLICAS) -> int:
-    return max(min(replicas, most, _MOST_REPLICAS), 1)
+def _within(replicas: int, most: int = MOST_REPLICAS) -> int:
+    return max(min(replicas, most, MOST_REPLICAS), 1)
 
 
 def _schedules(role: Role, adopted: Adopted) -> Iterator[str]:

@@ -38,6 +38,7 @@ from sla_planner.policy.values import (
 PAUSE_ANNOTATION = "sla-planner.dev/paused"
 SCALE_OWNED_ANNOTATION = "sla-planner.dev/scale-owned"
 COMPOSITE_KINDS = ("DynamoGraphDeployment", "DisaggregatedSet")  # each holds several workloads
+MOST_SCHEDULES = 64
 _SHORTEST_WINDOW_S, _LONGEST_WINDOW_S = 600, 30 * 86_400
 
 
@@ -328,7 +329,7 @@ class Spec(_Section):
     """What to do without data."""
     gpu_budget: GpuBudget = Field(default_factory=GpuBudget)
     """Limits on GPUs."""
-    schedules: tuple[Schedule, ...] = Field((), max_length=64)
+    schedules: tuple[Schedule, ...] = Field((), max_length=MOST_SCHEDULES)
     """Weekly or dated windows, each with one of `minReplicas`, `expect` and `sleep`."""
     batch: BatchWork | None = None
     """Work to finish by a deadline: in spare capacity, and on added replicas where that is not enough."""

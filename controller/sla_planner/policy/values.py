@@ -20,7 +20,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from sla_planner.words import printable, quoted
 
-_MAX_REPLICAS = 1000  # far above any one model's fleet; it bounds the counts that a decision has to weigh
+MOST_REPLICAS = 1000  # far above any one model's fleet; it bounds the counts that a decision has to weigh
 _MAX_GPUS = 1_000_000
 _MAX_PRICE = 1_000_000
 SHORTEST_LATENCY_S, LONGEST_DURATION_S = 1e-6, 365 * 86_400  # values far outside these overflow the arithmetic
@@ -196,9 +196,9 @@ LatencySeconds = Annotated[float, _written(_parse_latency, format_duration, "lat
 TimeOfDay = Annotated[time, _written(_parse_time_of_day, "{:%H:%M}".format, "time of day", _TIME_OF_DAY)]
 Date = Annotated[date, _written(_parse_date, str, "date", _DATE)]
 Expected = Annotated[Expectation, _written(_parse_traffic, str, "traffic", _TRAFFIC)]
-Replicas = Annotated[int, _number(_parse_count, 1, _MAX_REPLICAS)]
-MinReplicas = Annotated[int, _number(_parse_minimum, 1, _MAX_REPLICAS)]
-ReplicasOrZero = Annotated[int, _number(_parse_count_or_zero, 0, _MAX_REPLICAS)]
+Replicas = Annotated[int, _number(_parse_count, 1, MOST_REPLICAS)]
+MinReplicas = Annotated[int, _number(_parse_minimum, 1, MOST_REPLICAS)]
+ReplicasOrZero = Annotated[int, _number(_parse_count_or_zero, 0, MOST_REPLICAS)]
 Gpus = Annotated[int, _number(_parse_count, 1, _MAX_GPUS)]
 Priority = Annotated[int, BeforeValidator(_parse_priority)]
 Weight = Annotated[float, _number(_parse_number, 0.001, 1000, whole=False)]

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from sla_planner.planning import constants
+from sla_planner.planning import constants, schedules
 from sla_planner.planning.arrays import NEGLIGIBLE, TINY, Array, average_weight
 from sla_planner.planning.constants import DAY_S, MINUTE_S
 from sla_planner.planning.demand import History, averaged, highest
@@ -154,8 +154,7 @@ def _raised(sizing: Sizing, floors: Mapping[Role, int], cause: Cause) -> Sizing:
         if role in proposals and floor > proposals[role].replicas:
             proposals[role] = replace(proposals[role].adjusted(floor, cause.reason, cause.detail), may_sleep=False)
         if (need := needs.get(role)) and floor > need.replicas(need.wanted_per_s):
-            wanted, held = (max(per_s, floor * need.replica_per_s) for per_s in (need.wanted_per_s, need.held_per_s))
-            needs[role] = replace(need, wanted_per_s=wanted, held_per_s=held, falling=False)
+            needs[role] = need.raised(floor * need.replica_per_s)
     return replace(sizing, proposals=proposals, needs=needs)
 
 
@@ -194,7 +193,7 @@ def _deadline(
     if not capacities:
         passing = now.fallback and now.fallback.reason in (Reason.RECOVERING, Reason.NO_READY_WORKERS)
         return before, "" if passing else f"{work}, and nothing can be planned without a trusted model"
-    lead_s = max(now.horizon_s(role) for role in capacities)
+    lead_s = schedules.lead_s(now.snapshot)
     reserve_s = lead_s + constants.DEADLINE_RESERVE_S
     usable_s = max(left_s - reserve_s, left_s / 3)
     lacking, enough, per_s = _counts(now, capacities, left / (usable_s * constants.DEADLINE_SHARE), usable_s)

@@ -28,8 +28,10 @@ def without_expected_traffic(policy: Policy, history: History, now_s: float) -> 
     """Each `expect` window that has closed is scaled down to the usual traffic, so that it is not expected again."""
     scaled = history
     for opens_s, closes_s in expect_windows(policy, now_s - KEPT_S, now_s):
+        if closes_s > now_s:
+            continue
         times_s, loads = scaled.loads()
-        if closes_s <= now_s and (inside := (opens_s <= times_s) & (times_s < closes_s)).any():
+        if (inside := (opens_s <= times_s) & (times_s < closes_s)).any():
             usual = _usual(policy, history, times_s[inside]).sum()
             scaled = scaled.scaled(opens_s, closes_s, min(usual / (loads[inside, REQUESTS].sum() + TINY), 1.0) or 1.0)
     return scaled

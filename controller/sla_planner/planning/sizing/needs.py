@@ -75,6 +75,11 @@ class Need:
     def replicas(self, per_s: float) -> int:
         return max(math.ceil(min(per_s / self.replica_per_s, 1 / TINY)), 1)
 
+    def raised(self, per_s: float) -> "Need":
+        """Ready for at least this rate, even while the load falls."""
+        wanted_per_s, held_per_s = max(self.wanted_per_s, per_s), max(self.held_per_s, per_s)
+        return replace(self, wanted_per_s=wanted_per_s, held_per_s=held_per_s, falling=False)
+
     def misses(self, counts: Array) -> Array:
         """The share of requests that would miss on each count at the forecast load."""
         loads = self.knee.safe_load(self.budget) * self.forecast_per_s / (self.replica_per_s * counts)
@@ -107,11 +112,8 @@ def _ready_for(expected_per_s: float, need: Need) -> Need:
     if not expected_per_s or (wanted_per_s <= need.wanted_per_s and not need.falling):
         return need
     return replace(
-        need,
+        need.raised(wanted_per_s),
         forecast_per_s=max(need.forecast_per_s, expected_per_s),
-        wanted_per_s=max(need.wanted_per_s, wanted_per_s),
-        held_per_s=max(need.held_per_s, wanted_per_s),
-        falling=False,
         scheduled=wanted_per_s > need.wanted_per_s,
     )
 
